@@ -16,6 +16,8 @@ BENCHMARKS = {
     "status": "what building the status costs the scheduling loop",
     "report": "what keeping and building the report costs the scheduling loop",
     "rebalance": "how long planning moves holds the scheduling loop",
+    "agreement": "whether the simulator passes the same nodes as the real kube-scheduler",
+    "fit": "what a question to the simulator costs, with and without spread rules",
     "chaos": "bursts and churn under faults, with an independent checker",
 }
 

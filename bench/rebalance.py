@@ -13,18 +13,17 @@ from extender.controllers.rebalancing.rules.disruption_budgets import Disruption
 from extender.controllers.rebalancing.rules.ledger import Ledger
 from extender.controllers.rebalancing.rules.planner import Planner
 from extender.runtime.pacing import finish
-from extender.state.overloads import Overloads
 from extender.state.samples import CPU, NodeSample, PodSample
 from extender.state.signals import Signals
 
 
 async def _measure(nodes: int, pods: int, refused: int) -> None:
-    placer, now = idle_extender(nodes, pods, refused).placer, time.time()
-    cluster, overloads = placer.cluster, Overloads(placer.cluster)
+    placer, now = idle_extender(nodes, pods, refused, with_rules=True).placer, time.time()
+    cluster, node_load = placer.cluster, placer.cluster.node_load
     for namespace, its_pods in cluster.pods_by_name.items():
         samples = (PodSample(name, 2 * pod.request[CPU], 2**29, now) for name, pod in its_pods.items())
         cluster.record_pod_usage(namespace, samples, now)
-    planner = Planner(placer, Protection(Signals()), overloads, lambda: False)
+    planner = Planner(placer, Protection(Signals()), node_load, lambda: False)
     gc.freeze()  # as `serve` does
     print(f"{nodes:,} nodes, {pods:,} bound pods, {refused:,} refused pods. CPU time, in ms:")
     for what, least in (("a tenth of the nodes hot", 0.0), ("every node hot, and no room", 0.9)):
@@ -33,10 +32,10 @@ async def _measure(nodes: int, pods: int, refused: int) -> None:
             for number in range(nodes):
                 used = max(synthetic.node_load(number), least) * synthetic.NODE_MILLICORES
                 cluster.nodes.record(NodeSample(synthetic.node_name(number), CPU, used, now), now)
-            overloads.update(now)
+            node_load.update(now)
         async with _turns() as turns:
             await asyncio.sleep(0)
-            overloads.update(now)
+            node_load.update(now)
             await asyncio.sleep(0)
             await finish(planner.cap_breaches.update(now))
             planner.has_work(now)

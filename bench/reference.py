@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from extender.placement.demand import IDLE_SHARE, LARGE_POD_MARGIN, TOLERANCE, Demand, Scorer, Verdict
+from extender.evaluation.demand import IDLE_SHARE, LARGE_POD_MARGIN, Demand, Scorer, Verdict
+from extender.state.node_load import TOLERANCE
 from extender.state.profiles import HOURS_A_DAY
 from extender.state.samples import RESOURCES
 from extender.state.table import NodeTable

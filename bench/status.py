@@ -27,7 +27,7 @@ from extender.state.samples import CPU, MEMORY, NodeSample
 _REST_SECONDS = 10.5
 
 
-def idle_extender(nodes: int, pods: int, refused: int = 0) -> Extender:
+def idle_extender(nodes: int, pods: int, refused: int = 0, *, with_rules: bool = False) -> Extender:
     """It knows a cluster, but is not running and has no API server."""
     nowhere = Address("127.0.0.1", 0)
     options = Options(
@@ -43,7 +43,8 @@ def idle_extender(nodes: int, pods: int, refused: int = 0) -> Extender:
         cluster.nodes.record(NodeSample(name, CPU, used, now), now)
         cluster.nodes.record(NodeSample(name, MEMORY, 0.3 * synthetic.NODE_BYTES, now), now)
     for number in range(pods):
-        cluster.put_pod(read_pod(synthetic.pod(number, names[number % nodes])), now)
+        pod = synthetic.pod(number, names[number % nodes])
+        cluster.put_pod(read_pod(synthetic.with_rules(pod, number) if with_rules else pod), now)
     for number in range(pods, pods + refused):
         info = read_pod(synthetic.pod(number))._replace(request=(synthetic.NODE_MILLICORES, 2**30))
         cluster.put_pod(info, now)

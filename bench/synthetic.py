@@ -2,7 +2,9 @@
 
 from functools import cache
 
+from extender.lab.objects import ZONE_LABEL
 from extender.state.fields import Json
+from extender.state.scheduling_rules import REQUIRED
 
 ZONES = ("eu-west-1a", "eu-west-1b", "eu-west-1c")
 NODE_MILLICORES = 32_000
@@ -192,6 +194,18 @@ def pod(number: int, node: str = "") -> Json:
         "spec": spec | {"nodeName": node} if node else spec,
         "status": _running(number, containers) if node else {"phase": "Pending", "qosClass": "Burstable"},
     }
+
+
+def with_rules(pod: Json, number: int) -> Json:
+    """Gives a sixth of the workloads an anti-affinity by node, and a sixth a spread by zone and by node."""
+    own = {"labelSelector": {"matchLabels": {"app": pod["metadata"]["labels"]["app"]}}}
+    by_node, by_zone = (own | {"topologyKey": key} for key in ("kubernetes.io/hostname", ZONE_LABEL))
+    spread = [each | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"} for each in (by_zone, by_node)]
+    rules: dict[int, Json] = {
+        0: {"affinity": {"podAntiAffinity": {REQUIRED: [by_node]}}},
+        3: {"topologySpreadConstraints": spread},
+    }
+    return pod | {"spec": pod["spec"] | rules.get(number // REPLICAS % 6, {})}
 
 
 def _running(number: int, containers: list[Json]) -> Json:

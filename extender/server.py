@@ -59,7 +59,7 @@ from extender.kube.actions import ActionRecorder
 from extender.kube.admission import webhook_application
 from extender.kube.client import KubeClient, connect
 from extender.kube.events import Events
-from extender.kube.informers import Informers, NamespaceInformer
+from extender.kube.informers import Informers, OptionalInformers
 from extender.kube.lease import Lease
 from extender.kube.paths import ObjectName
 from extender.kube.store import Store
@@ -77,7 +77,6 @@ from extender.runtime.serving_certificate import ServingCertificate
 from extender.state.actions import ActionLog
 from extender.state.cluster import Cluster
 from extender.state.decisions import DecisionLog
-from extender.state.overloads import Overloads
 from extender.state.signals import Signals
 from extender.usage.node_signals import NodeSignalPoller
 from extender.usage.pollers import NodePoller, PodPoller, Source, StartingPodPoller
@@ -153,7 +152,9 @@ class Extender:
         informers = Informers(cluster, kube, events, metrics, clock)
         manager.add(events, store, policy, informers, lease)
         discovery = SloDiscovery(cluster, kube, events, clock, policy.change_rules, informers.waiting_for)
-        manager.add(NamespaceInformer(cluster, kube), discovery, Reclassifier(cluster, policy.change_rules))
+        manager.add(
+            OptionalInformers(cluster, kube, clock), discovery, Reclassifier(cluster, policy.change_rules)
+        )
 
         source = Source(cluster, kube, metrics, clock, manager.is_standby)
         slos = SloPoller(cluster, signals, metrics, clock, manager.is_standby)
@@ -168,11 +169,11 @@ class Extender:
             CheckpointReader(checkpoints, backfill.start), backfill, CheckpointWriter(cluster, checkpoints)
         )
 
-        overloads = Overloads(cluster)
+        node_load = cluster.node_load
         holds = HoldController(cluster, signals, slos, store, clock)
         protection = Protection(signals, holds.holds)
         reviewer = EvictionReviewer(
-            cluster, protection, holds, overloads, events, metrics, clock, manager.ready.is_set
+            cluster, protection, holds, node_load, events, metrics, clock, manager.ready.is_set
         )
         manager.add(BudgetController(cluster, signals, slos, store, clock), holds)
 
@@ -236,13 +237,13 @@ class Extender:
         manager.add(observer, heartbeat)
 
         planner, moves = (
-            Planner(placer, protection, overloads, is_adopting),
+            Planner(placer, protection, node_load, is_adopting),
             MoveRecorder(self._recorder, clock),
         )
-        progress = Progress(placer, overloads)
+        progress = Progress(placer, node_load)
         evictor = Evictor(cluster, kube, store, planner, progress, moves, clock, manager.is_leader)
         rebalancer = Rebalancer(cluster, kube, planner, evictor, moves, clock, informers.is_watching)
-        manager.add(OverloadDetector(overloads, clock), rebalancer)
+        manager.add(OverloadDetector(node_load, clock), rebalancer)
 
         preempt = PreemptVerb(
             placer, Preemptor(placer, protection), events, metrics, clock, pod_usage.measure
@@ -289,7 +290,7 @@ class Extender:
             readers,
             overview.status,
             reports.report,
-            partial(plan_message, rebalancer, overloads),
+            partial(plan_message, rebalancer, node_load),
             manager.why_not_ready,
         )
         self._grpc = Server(service)

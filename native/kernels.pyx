@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, uint8_t
 
 import numpy as np
 
-cdef enum:  # the values of placement.demand.Verdict
+cdef enum:  # the values of evaluation.demand.Verdict
     PASS, RELAXED, UNKNOWN_NODE, NO_ZONE, ZONE_CAP, STALE, CEILING, NODE_SIGNAL = 10
 
 cdef enum:

@@ -3,7 +3,7 @@
 from libc.math cimport NAN, fabs, isnan, sqrt
 from libc.string cimport memset
 
-cdef enum:  # the values of placement.demand.Scorer
+cdef enum:  # the values of evaluation.demand.Scorer
     SPREAD, BINPACK, LEAST_REQUESTED, MOST_REQUESTED, STOCK
 
 cdef extern from *:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 from bench import reference
-from extender.placement.demand import Demand, demand_of
+from extender.evaluation.demand import Demand, demand_of
 from extender.state.cluster import Cluster
 from extender.state.pod_info import read_pod
 
@@ -46,5 +46,7 @@ class PlainVerbs:
     def _read(self, body: bytes, now: float) -> tuple[list[str], list[reference.PlainNode | None], Demand]:
         request = json.loads(body)
         pod, names = self._cluster.describe(read_pod(request["Pod"])), request["NodeNames"]
-        demand = demand_of(self._cluster, pod, pod.settings, now, None, False)
+        demand = demand_of(
+            self._cluster, pod, pod.settings, now, None, False, group=self._cluster.groups.get(pod.group)
+        )
         return names, [self._nodes.get(name) for name in names], demand

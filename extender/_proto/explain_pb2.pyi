@@ -40,6 +40,17 @@ class _CauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Cause.ValueType
     """One of the extender's own rules; the verdict says which."""
     CAUSE_VOLUME_NODE: _Cause.ValueType  # 9
     """A bound volume's node affinity names other nodes."""
+    CAUSE_HOST_PORT: _Cause.ValueType  # 10
+    CAUSE_TOPOLOGY_SPREAD: _Cause.ValueType  # 11
+    CAUSE_POD_AFFINITY: _Cause.ValueType  # 12
+    CAUSE_POD_ANTI_AFFINITY: _Cause.ValueType  # 13
+    """The pod's own, or that of a pod which runs in the node's domain."""
+    CAUSE_VOLUME_LIMIT: _Cause.ValueType  # 14
+    """The node has as many volumes attached as its driver allows."""
+    CAUSE_VOLUME_IN_USE: _Cause.ValueType  # 15
+    """Another pod uses a ReadWriteOncePod claim."""
+    CAUSE_VOLUME_UNBOUND: _Cause.ValueType  # 16
+    """A claim has no volume, and none can be made for the node."""
 
 class Cause(_Cause, metaclass=_CauseEnumTypeWrapper): ...
 
@@ -56,6 +67,17 @@ CAUSE_EXTENDER: Cause.ValueType  # 8
 """One of the extender's own rules; the verdict says which."""
 CAUSE_VOLUME_NODE: Cause.ValueType  # 9
 """A bound volume's node affinity names other nodes."""
+CAUSE_HOST_PORT: Cause.ValueType  # 10
+CAUSE_TOPOLOGY_SPREAD: Cause.ValueType  # 11
+CAUSE_POD_AFFINITY: Cause.ValueType  # 12
+CAUSE_POD_ANTI_AFFINITY: Cause.ValueType  # 13
+"""The pod's own, or that of a pod which runs in the node's domain."""
+CAUSE_VOLUME_LIMIT: Cause.ValueType  # 14
+"""The node has as many volumes attached as its driver allows."""
+CAUSE_VOLUME_IN_USE: Cause.ValueType  # 15
+"""Another pod uses a ReadWriteOncePod claim."""
+CAUSE_VOLUME_UNBOUND: Cause.ValueType  # 16
+"""A claim has no volume, and none can be made for the node."""
 Global___Cause: _TypeAlias = Cause  # noqa: Y015
 
 @_typing.final

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from extender.assess.hot_nodes import HotNode, HotWorkload, find_hot_nodes, workloads_on
+from extender.assess.inventory import Inventory
 from extender.assess.refusals import Refusal, find_refusals
-from extender.assess.snapshot import Snapshot
 from extender.assess.starter import namespaces_to_label, starter_policy
 from extender.assess.verdict import Coverage, Verdict, conclude
 from extender.assess.zones import Concentration, find_concentrations
@@ -28,11 +28,11 @@ class Assessment:
     namespaces_to_label: list[str]
 
 
-def assess_snapshot(snapshot: Snapshot) -> Assessment:
-    snapshot.cluster.outages.update(snapshot.policy, snapshot.now)
-    coverage, hot_nodes = _coverage(snapshot), find_hot_nodes(snapshot)
-    workloads, refusals = workloads_on(snapshot, hot_nodes), find_refusals(snapshot)
-    concentrations = find_concentrations(snapshot)
+def assess_inventory(inventory: Inventory) -> Assessment:
+    inventory.cluster.outages.update(inventory.policy, inventory.now)
+    coverage, hot_nodes = _coverage(inventory), find_hot_nodes(inventory)
+    workloads, refusals = workloads_on(inventory, hot_nodes), find_refusals(inventory)
+    concentrations = find_concentrations(inventory)
     findings: list[HotWorkload | Concentration | Refusal] = [*workloads, *concentrations, *refusals]
     return Assessment(
         *conclude(coverage, [node for node in hot_nodes if node.schedulable], len(concentrations)),
@@ -41,35 +41,35 @@ def assess_snapshot(snapshot: Snapshot) -> Assessment:
         workloads,
         concentrations,
         refusals,
-        [*snapshot.gaps, *_gaps(snapshot, coverage, hot_nodes)],
-        starter_policy(snapshot, concentrations),
-        namespaces_to_label(snapshot, [each.namespace for each in findings]),
+        [*inventory.gaps, *_gaps(inventory, coverage, hot_nodes)],
+        starter_policy(inventory, concentrations),
+        namespaces_to_label(inventory, [each.namespace for each in findings]),
     )
 
 
-def _coverage(snapshot: Snapshot) -> Coverage:
-    nodes, schedulable, history = snapshot.cluster.nodes, snapshot.schedulable(), snapshot.history
+def _coverage(inventory: Inventory) -> Coverage:
+    nodes, schedulable, history = inventory.cluster.nodes, inventory.schedulable(), inventory.history
     return Coverage(
         nodes=nodes.known_count,
         schedulable_nodes=int(schedulable.sum()),
-        unmeasured_nodes=snapshot.names(schedulable & ~snapshot.measured()),
+        unmeasured_nodes=inventory.names(schedulable & ~inventory.measured()),
         zones=len(nodes.topology.zones() - {NO_ZONE}),
-        pods=len(snapshot.cluster.pods),
-        evaluated_pods=len(snapshot.evaluated_pods()),
-        usage_source=snapshot.source,
+        pods=len(inventory.cluster.pods),
+        evaluated_pods=len(inventory.evaluated_pods()),
+        usage_source=inventory.source,
         history_hours=history.hours(history.measured_steps()) if history else None,
-        nodes_without_history=snapshot.names(schedulable & ~history.measured().any(axis=1))
+        nodes_without_history=inventory.names(schedulable & ~history.measured().any(axis=1))
         if history
         else None,
     )
 
 
-def _gaps(snapshot: Snapshot, coverage: Coverage, hot_nodes: list[HotNode]) -> Iterator[str]:
-    if snapshot.source and (names := coverage.unmeasured_nodes):
+def _gaps(inventory: Inventory, coverage: Coverage, hot_nodes: list[HotNode]) -> Iterator[str]:
+    if inventory.source and (names := coverage.unmeasured_nodes):
         yield f"There is no fresh sample of {counted(len(names), 'node')}, which may be hot: {listed(names)}."
     if young := coverage.nodes_without_history:
         yield f"Prometheus has no history of {counted(len(young), 'node')}: {listed(young)}."
     if not all(node.hot_now for node in hot_nodes):
         yield "Past requests are not read, so nodes that were hot earlier show today's requests and pods."
     if coverage.nodes and not coverage.zones:
-        yield f"No node has the label {snapshot.policy.zone_label}, so zones were not checked."
+        yield f"No node has the label {inventory.policy.zone_label}, so zones were not checked."

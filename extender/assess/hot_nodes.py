@@ -5,8 +5,8 @@ from statistics import fmean
 
 import numpy as np
 
-from extender.assess.snapshot import Shares, Snapshot, by_workload, is_evaluated
-from extender.placement.stock.filters import Mask
+from extender.assess.inventory import Inventory, Shares, by_workload, is_evaluated
+from extender.state.node_columns import Mask
 from extender.state.nodes import Node
 from extender.state.pods import Pod
 from extender.state.samples import CPU, MEMORY, RESOURCES
@@ -61,18 +61,18 @@ class HotWorkload:
     far_over_request: bool
 
 
-def find_hot_nodes(snapshot: Snapshot) -> list[HotNode]:
+def find_hot_nodes(inventory: Inventory) -> list[HotNode]:
     """Those over their ceiling now, the hottest first, and then those that were for part of the history."""
-    nodes, history, policy = snapshot.cluster.nodes, snapshot.history, snapshot.policy
+    nodes, history, policy = inventory.cluster.nodes, inventory.history, inventory.policy
     default = policy.classes[policy.default_class].max_utilization
     ceilings = np.minimum(nodes.table.ceiling, [[default.cpu], [default.memory]])
     # The last step is the present.
-    shares = np.dstack([history.shares, snapshot.shares()] if history else [snapshot.shares()])
+    shares = np.dstack([history.shares, inventory.shares()] if history else [inventory.shares()])
     over = shares - ceilings[:, :, None]
     amounts = np.nan_to_num(over) * nodes.table.allocatable[:, :, None]
     excess, room = np.maximum(amounts, 0), np.where((over <= 0).all(axis=0), -amounts, 0)
 
-    found, schedulable = [], snapshot.schedulable()
+    found, schedulable = [], inventory.schedulable()
     for info in nodes.known():
         node = nodes.ensure(info.name)
         row, is_hot = node.row, (over[:, node.row] > 0).any(axis=0)
@@ -80,7 +80,7 @@ def find_hot_nodes(snapshot: Snapshot) -> list[HotNode]:
         # One reading over the ceiling is a blip, however young the node.
         if not is_hot[-1] and is_hot[:-1].sum() < max(_MIN_TIME_HOT * past_steps, 2):
             continue
-        pool, open_rows = _alternatives(snapshot, node)
+        pool, open_rows = _alternatives(inventory, node)
         has_room = (open_rows @ room >= (pool @ excess) * (excess[:, row] > 0)).all(axis=0)
         requested = nodes.table.stated[:, row] / info.allocatable
         cpu, memory = (_load(shares[each, row], requested[each], ceilings[each, row]) for each in RESOURCES)
@@ -113,22 +113,22 @@ def _load(shares: Shares, requested: float, ceiling: float) -> Load:
     return Load(used, in_percent(requested), in_percent(ceiling), peak)
 
 
-def _alternatives(snapshot: Snapshot, node: Node) -> tuple[Mask, Mask]:
+def _alternatives(inventory: Inventory, node: Node) -> tuple[Mask, Mask]:
     """The nodes that compete with this one for room, and those that its pods could go to."""
     if pods := [each[0] for each in by_workload(filter(is_evaluated, node.pods)).values()]:
-        pool = np.logical_or.reduce([snapshot.allowed(pod) for pod in pods])
-        open_rows = np.logical_or.reduce([snapshot.feasible(pod) for pod in pods])
+        pool = np.logical_or.reduce([inventory.allowed(pod) for pod in pods])
+        open_rows = np.logical_or.reduce([inventory.feasible(pod) for pod in pods])
     else:
         # Its load is not ours to move, but new pods could be kept away, if any can come.
-        pool = snapshot.allowed()
+        pool = inventory.allowed()
         open_rows = pool & pool[node.row]
     pool[node.row] = True
     return pool, open_rows
 
 
-def workloads_on(snapshot: Snapshot, hot_nodes: list[HotNode]) -> list[HotWorkload]:
+def workloads_on(inventory: Inventory, hot_nodes: list[HotNode]) -> list[HotWorkload]:
     """Those that most exceed their requests come first."""
-    nodes = snapshot.cluster.nodes
+    nodes = inventory.cluster.nodes
     on_them = (pod for node in hot_nodes for pod in nodes.ensure(node.name).pods if pod.info.node)
     found = []
     for key, pods in by_workload(on_them).items():

@@ -1,7 +1,6 @@
 """A first policy. It only observes, and caps a workload only where the other zones have room for it."""
 
 from collections import Counter
-from contextlib import ExitStack
 from dataclasses import replace
 from fractions import Fraction
 
@@ -9,13 +8,12 @@ import numpy as np
 import yaml
 from pydantic import ValidationError
 
-from extender.assess.snapshot import Snapshot
+from extender.assess.inventory import Inventory
 from extender.assess.zones import Concentration, replicas_by_workload
-from extender.placement.demand import Verdict
-from extender.placement.evaluation import evaluating
 from extender.policy.amounts import ZoneCap
 from extender.policy.document import Mode, Policy, Slo, UsageSource
 from extender.policy.pod_keys import KEY_PREFIX
+from extender.simulation.simulator import Simulator
 from extender.state.fields import Json
 from extender.state.namespaces import is_enabled
 from extender.state.pods import Pod
@@ -33,53 +31,49 @@ _NAMING_LABELS = (
 _CHANGING = ("hash", "version", "revision", "chart", "commit", "sha")
 
 
-def starter_policy(snapshot: Snapshot, concentrations: list[Concentration]) -> Json:
+def starter_policy(inventory: Inventory, concentrations: list[Concentration]) -> Json:
     """Of the policy that was assessed, it keeps only how to read the cluster."""
-    given, default = snapshot.policy, Policy()
+    given, default = inventory.policy, Policy()
     starter: Json = {"apiVersion": default.api_version, "kind": default.kind, "mode": Mode.OBSERVE.value}
     if given.zone_label != default.zone_label:
         starter["zoneLabel"] = given.zone_label
-    if given.prometheus and snapshot.source is UsageSource.PROMETHEUS:
+    if given.prometheus and inventory.source is UsageSource.PROMETHEUS:
         queries = given.utilization.queries.model_dump(by_alias=True, exclude_none=True)
-        starter["utilization"] = {"source": snapshot.source.value} | ({"queries": queries} if queries else {})
+        starter["utilization"] = {"source": inventory.source.value} | (
+            {"queries": queries} if queries else {}
+        )
         starter["prometheus"] = given.prometheus.model_dump(
             mode="json", by_alias=True, exclude_defaults=True, exclude={"interval", "timeout"}
         )
-    if slos := _caps(snapshot, concentrations):
+    if slos := _caps(inventory, concentrations):
         starter["slos"] = slos
     return starter
 
 
-def namespaces_to_label(snapshot: Snapshot, with_findings: list[str]) -> list[str]:
+def namespaces_to_label(inventory: Inventory, with_findings: list[str]) -> list[str]:
     """Those with findings, in their order, or else the largest. Those that have opted in are left out."""
-    sizes = Counter(pod.info.namespace for pod in snapshot.evaluated_pods())
+    sizes = Counter(pod.info.namespace for pod in inventory.evaluated_pods())
     chosen = [name for name in dict.fromkeys(with_findings) if name in sizes]
     chosen = chosen or [name for name, _ in sizes.most_common(_LARGEST_NAMESPACES)]
-    return [name for name in chosen if not is_enabled(snapshot.cluster.namespaces.get(name))]
+    return [name for name in chosen if not is_enabled(inventory.cluster.namespaces.get(name))]
 
 
-def _caps(snapshot: Snapshot, concentrations: list[Concentration]) -> list[Json]:
+def _caps(inventory: Inventory, concentrations: list[Concentration]) -> list[Json]:
     slos: dict[str, Json] = {}
-    replicas = replicas_by_workload(snapshot)
-    with ExitStack() as reservations:
-        for each in concentrations:
-            pods, name = replicas[each.workload], f"{each.namespace}-{each.name}"[:63].rstrip("-.")
-            has_own_cap = any(pod.settings.zone_cap and not pod.settings.slo for pod in pods)
-            if (
-                len(slos) == _MAX_CAPS
-                or each.has_volumes
-                or has_own_cap
-                or not _is_plain(name)
-                or name in slos
-            ):
-                continue
-            if (labels := _selector(snapshot, pods)) and _reserve_room(snapshot, pods, reservations):
-                slos[name] = {
-                    "name": name,
-                    "namespace": each.namespace,
-                    "selector": {"matchLabels": labels},
-                    "maxPodsPerZone": str(_CAP),
-                }
+    replicas = replicas_by_workload(inventory)
+    simulator = inventory.simulator.fork()
+    for each in concentrations:
+        pods, name = replicas[each.workload], f"{each.namespace}-{each.name}"[:63].rstrip("-.")
+        has_own_cap = any(pod.settings.zone_cap and not pod.settings.slo for pod in pods)
+        if len(slos) == _MAX_CAPS or each.has_volumes or has_own_cap or not _is_plain(name) or name in slos:
+            continue
+        if (labels := _selector(inventory, pods)) and _reserve_room(inventory, pods, simulator):
+            slos[name] = {
+                "name": name,
+                "namespace": each.namespace,
+                "selector": {"matchLabels": labels},
+                "maxPodsPerZone": str(_CAP),
+            }
     return list(slos.values())
 
 
@@ -92,17 +86,17 @@ def _is_plain(name: str) -> bool:
     return True
 
 
-def _selector(snapshot: Snapshot, pods: list[Pod]) -> dict[str, str] | None:
+def _selector(inventory: Inventory, pods: list[Pod]) -> dict[str, str] | None:
     """Labels that outlast a rollout and that no other workload has, since it would share the cap."""
     shared = set.intersection(*(set(pod.info.labels.items()) for pod in pods))
     lasting = {
         key: value
         for key, value in sorted(shared)
         if not (
-            key.startswith(KEY_PREFIX) or key.endswith(_CHANGING) or key in snapshot.policy.revision_labels
+            key.startswith(KEY_PREFIX) or key.endswith(_CHANGING) or key in inventory.policy.revision_labels
         )
     }
-    neighbours = snapshot.cluster.pods_by_name[pods[0].info.namespace].values()
+    neighbours = inventory.cluster.pods_by_name[pods[0].info.namespace].values()
     others = [pod.info.labels for pod in neighbours if pod.workload != pods[0].workload]
     for labels in ({key: value for key, value in lasting.items() if key in _NAMING_LABELS}, lasting):
         if labels and not any(labels.items() <= theirs.items() for theirs in others):
@@ -110,29 +104,25 @@ def _selector(snapshot: Snapshot, pods: list[Pod]) -> dict[str, str] | None:
     return None
 
 
-def _reserve_room(snapshot: Snapshot, pods: list[Pod], reservations: ExitStack) -> bool:
+def _reserve_room(inventory: Inventory, pods: list[Pod], simulator: Simulator) -> bool:
     """Places a copy of each replica over the cap. The copies stay, so that no two caps count on one place."""
-    cluster, cap = snapshot.cluster, _CAP.limit(len(pods))
+    cluster, cap = inventory.cluster, _CAP.limit(len(pods))
     per_zone = Counter(pod.counted_zone for pod in pods)
     misplaced = per_zone.pop(NO_ZONE, 0) + sum(max(count - cap, 0) for count in per_zone.values())
-    zones, measured = cluster.nodes.table.zone, snapshot.measured()
+    zones, measured = cluster.nodes.table.zone, inventory.measured()
     model = max(pods, key=lambda pod: pod.estimate)
-    with ExitStack() as copies:
-        for number in range(misplaced):
-            info = model.info._replace(uid=f"{model.info.uid}/{number}", node="")
-            copy = Pod(info, True, replace(model.settings, zone_cap=None), None, None, model.expected)
-            full = [NO_ZONE, *(zone for zone, count in per_zone.items() if zone and count >= cap)]
-            is_open = snapshot.feasible(copy) & ~np.isin(zones, full) & (measured | ~measured.any())
-            rows = np.flatnonzero(is_open).astype(np.int32)
-            with evaluating(cluster, copy, snapshot.now) as evaluator:
-                rows = rows[evaluator.each_alone(rows) == Verdict.PASS]
-            if not len(rows):
-                return False
-            copy.info = info._replace(node=cluster.nodes.at(int(rows[0])).name)
-            cluster.track(copy)
-            copies.callback(cluster.remove_pod, info.uid, snapshot.now)
-            per_zone[copy.counted_zone] += 1
-        reservations.enter_context(copies.pop_all())
+    mark = simulator.snapshot.mark()
+    for number in range(misplaced):
+        info = model.info._replace(uid=f"{model.info.uid}/{number}", node="", claims=())
+        copy = Pod(info, True, replace(model.settings, zone_cap=None), None, None, model.expected)
+        full = [NO_ZONE, *(zone for zone, count in per_zone.items() if zone and count >= cap)]
+        is_open = inventory.feasible(model) & ~np.isin(zones, full) & (measured | ~measured.any())
+        rows = simulator.fit(copy, inventory.now, among=is_open, last_resorts=False).passing
+        if not len(rows):
+            simulator.snapshot.roll_back(mark)
+            return False
+        simulator.snapshot.add_pod(copy, rows.item(0))
+        per_zone[zones.item(rows[0])] += 1
     return True
 
 

@@ -10,9 +10,9 @@ import typer
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
-from extender.assess.assessment import assess_snapshot
-from extender.assess.reading import read_snapshot
-from extender.assess.snapshot import Snapshot
+from extender.assess.assessment import assess_inventory
+from extender.assess.inventory import Inventory
+from extender.assess.reading import read_inventory
 from extender.assess.starter import written
 from extender.cli.arguments import fail
 from extender.cli.assess_text import next_steps, print_assessment
@@ -59,10 +59,10 @@ def assess(
     if days and not tried.prometheus:
         fail("--days needs --prometheus URL, or a policy with prometheus.url")
     try:
-        snapshot = asyncio.run(_read(Target(kubeconfig=kubeconfig, context=context), tried, days))
+        inventory = asyncio.run(_read(Target(kubeconfig=kubeconfig, context=context), tried, days))
     except ClientError as error:
         fail(safe(str(error).removesuffix(" or --server HOST:PORT")))  # a flag of other commands
-    assessment = assess_snapshot(snapshot)
+    assessment = assess_inventory(inventory)
     if output is Format.TEXT:
         print_assessment(assessment)
     elif output is Format.JSON:
@@ -86,6 +86,6 @@ def _with_prometheus(policy: Policy, url: str | None) -> Policy:
     return policy if is_the_policys else policy.model_copy(update={"prometheus": given})
 
 
-async def _read(target: Target, policy: Policy, days: int | None) -> Snapshot:
+async def _read(target: Target, policy: Policy, days: int | None) -> Inventory:
     async with cluster_access(target) as access:
-        return await read_snapshot(access.kube, policy, days or _DEFAULT_DAYS, Clock())
+        return await read_inventory(access.kube, policy, days or _DEFAULT_DAYS, Clock())

@@ -1,86 +1,21 @@
-"""Keeps the cluster state equal to the API server's nodes, pods, claims, volumes and namespaces."""
+"""Keeps the cluster state equal to the API server's objects."""
 
 import asyncio
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
-from operator import itemgetter
-from typing import Generic, TypeVar
 
 from extender.kube.client import KubeClient
 from extender.kube.errors import KubeError
 from extender.kube.events import Events, reference_to
-from extender.kube.paths import NAMESPACES
-from extender.kube.watch import Sink, Watch
+from extender.kube.sinks import core_sinks, optional_sinks
+from extender.kube.watch import Watch
 from extender.runtime import Clock, Controller, Metrics, Stage
 from extender.state.cluster import Cluster
-from extender.state.fields import Json
-from extender.state.namespaces import read_namespace
-from extender.state.node_info import read_node
-from extender.state.pod_info import read_pod
-from extender.state.volumes import ClaimKey, read_claim, read_volume
+from extender.state.pod_info import PodInfo
 
-# A pod that finishes leaves this selection, and the watch reports it as deleted.
-_SELECTORS = {"pods": {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}}
 _OVER_LIMIT = (
     "This pod has {}, so slo-extender reads only part of it. It is not adopted or moved, and no node is "
     "asked for it."
 )
-K = TypeVar("K")
-
-
-@dataclass(frozen=True)
-class _Sink(Generic[K]):
-    key_of: Callable[[Json], K]
-    put: Callable[[K, Json | None], None]  # None removes it
-    known: Callable[[], Iterable[tuple[K, str]]]  # with each one's UID
-
-    def upsert(self, obj: Json) -> None:
-        self.put(self.key_of(obj["metadata"]), obj)
-
-    def delete(self, obj: Json) -> None:
-        self.put(self.key_of(obj["metadata"]), None)
-
-    def retain(self, uids: set[str]) -> None:
-        for key in [key for key, uid in self.known() if uid not in uids]:
-            self.put(key, None)
-
-
-def _sinks(cluster: Cluster, events: Events, clock: Clock) -> dict[str, Sink]:
-    def put_pod(uid: str, obj: Json | None) -> None:
-        if obj:
-            info = read_pod(obj)
-            cluster.put_pod(info, clock.now(), obj["metadata"].get("resourceVersion", ""))
-            if info.over_limit:
-                events.emit(
-                    reference_to(info), "Warning", "LimitExceeded", _OVER_LIMIT.format(info.over_limit)
-                )
-        else:
-            cluster.remove_pod(uid, clock.now())
-
-    return {
-        "nodes": _Sink[str](
-            itemgetter("name"),
-            lambda name, obj: cluster.put_node(name, read_node(obj) if obj else None, clock.now()),
-            lambda: ((node.name, node.uid) for node in cluster.nodes.known()),
-        ),
-        "pods": _Sink[str](
-            itemgetter("uid"),
-            put_pod,
-            # One that the watch never showed may be newer than the list. Its reservation ends it.
-            lambda: ((uid, uid) for uid, pod in cluster.pods.items() if pod.watched),
-        ),
-        "persistentvolumeclaims": _Sink[ClaimKey](
-            itemgetter("namespace", "name"),
-            lambda key, obj: cluster.put_claim(key, read_claim(obj) if obj else None),
-            lambda: ((key, claim.uid) for key, claim in cluster.volumes.claims.items()),
-        ),
-        "persistentvolumes": _Sink[str](
-            itemgetter("name"),
-            lambda name, obj: cluster.put_volume(name, read_volume(obj) if obj else None),
-            lambda: ((name, volume.uid) for name, volume in cluster.volumes.volumes.items()),
-        ),
-    }
 
 
 class Informers(Controller):
@@ -93,9 +28,17 @@ class Informers(Controller):
     ) -> None:
         self._restarts = metrics.counter("watch_restarts", "Failed lists and watches.")
         self._errors: dict[str, KubeError | None] = {}
+
+        def note_limits(info: PodInfo) -> PodInfo:
+            if info.over_limit:
+                events.emit(
+                    reference_to(info), "Warning", "LimitExceeded", _OVER_LIMIT.format(info.over_limit)
+                )
+            return info
+
         self._watches = {
-            kind: Watch(kube, f"/api/v1/{kind}", sink, _SELECTORS.get(kind), partial(self._note_error, kind))
-            for kind, sink in _sinks(cluster, events, clock).items()
+            kind: Watch(kube, sink.path, sink, sink.params, partial(self._note_error, kind))
+            for kind, sink in core_sinks(cluster, clock.now, note_limits).items()
         }
 
     async def run(self) -> None:
@@ -121,22 +64,25 @@ class Informers(Controller):
         self._restarts.inc(error is not None)
 
 
-class NamespaceInformer(Controller):
-    """Apart from the others, since placement can do without it and an older role does not allow it."""
+class OptionalInformers(Controller):
+    """Apart from the others, since placement goes on where a role does not allow these."""
 
     name = "namespaces"
-    starts_at = Stage.POLICY_LOADED  # they arrive before most pods, which are then classed only once
+    starts_at = Stage.POLICY_LOADED  # namespaces arrive before most pods, which are then classed only once
 
-    def __init__(self, cluster: Cluster, kube: KubeClient) -> None:
-        sink = _Sink[str](
-            itemgetter("name"),
-            lambda name, obj: cluster.put_namespace(name, read_namespace(obj) if obj else None),
-            lambda: ((name, info.uid) for name, info in cluster.namespaces.items()),
-        )
-        self._watch = Watch(kube, NAMESPACES, sink)
+    def __init__(self, cluster: Cluster, kube: KubeClient, clock: Clock) -> None:
+        self._watches = {
+            kind: Watch(kube, sink.path, sink, may_be_absent=True)
+            for kind, sink in optional_sinks(cluster, clock.now).items()
+        }
 
     async def run(self) -> None:
-        await self._watch.run()
+        async with asyncio.TaskGroup() as tasks:
+            for watch in self._watches.values():
+                tasks.create_task(watch.run())
 
     def waiting_for(self) -> str | None:
-        return None if self._watch.synced.is_set() or self._watch.restarts else "the namespaces"
+        awaited = (
+            kind for kind, each in self._watches.items() if not (each.synced.is_set() or each.restarts)
+        )
+        return next((f"the {kind}" for kind in awaited), None)

@@ -30,8 +30,7 @@ BYTES_PER_SECOND = 800
 _METADATA_BYTES = 800
 _MAX_GAP_SECONDS = 120.0
 _MIN_GAP_SECONDS = 0.2
-# Past these a section is compressed, which the first release cannot read after a rollback.
-_MAX_PLAIN_BYTES, _MAX_PLAIN_BULK_BYTES = 145_000, 4096
+_MAX_PLAIN_BYTES = 4096  # a larger section is compressed
 _READ_SECONDS = 2.0
 # kube-scheduler gives its lease up as soon as it is told to stop, so the last write comes after that.
 _HANDOVER_SECONDS = 2.0
@@ -58,7 +57,6 @@ class Section(Generic[T]):
     dump: Callable[[], T | None]
     load: Callable[[T], None]
     shared: bool = False
-    bulky: bool = False
 
     def __post_init__(self) -> None:
         self.value: T | None = None  # as it is stored
@@ -79,12 +77,11 @@ class Section(Generic[T]):
         return self._adapter.validate_json(content) if content else None
 
     def entries(self, content: bytes | None) -> dict[str, str | bytes | None]:
-        if content and len(content) > (_MAX_PLAIN_BULK_BYTES if self.bulky else _MAX_PLAIN_BYTES):
+        if content and len(content) > _MAX_PLAIN_BYTES:
             return {self.name: None, f"{self.name}.gz": gzip.compress(content, 4, mtime=0)}
         return {self.name: content.decode() if content else None, f"{self.name}.gz": None}
 
     def content(self, entries: Mapping[str, str | bytes]) -> bytes | None:
-        """The plain entry comes first: a release that knows no other may have written it since."""
         found = entries.get(self.name) or entries.get(f"{self.name}.gz")
         return found.encode() if isinstance(found, str) else found and gzip.decompress(found)
 
@@ -238,8 +235,7 @@ class Store(Controller):
         if not sent:
             return True
         try:
-            # The first release knew its own writes by the entry `writer`.
-            has_written = await self.config_map.write(entries | {"writer": None})
+            has_written = await self.config_map.write(entries)
         except KubeError as error:
             for section in sent:
                 section.is_unsaved, section.is_urgent = True, section.is_urgent or urgency[section]

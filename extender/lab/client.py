@@ -19,7 +19,7 @@ _GROUPS = {
     "batch/v1": "Job",
     "policy/v1": "PodDisruptionBudget",
     "coordination.k8s.io/v1": "Lease",
-    "storage.k8s.io/v1": "StorageClass",
+    "storage.k8s.io/v1": "StorageClass CSINode CSIDriver",
     "scheduling.k8s.io/v1": "PriorityClass",
     "apiregistration.k8s.io/v1": "APIService",
     "admissionregistration.k8s.io/v1": "MutatingWebhookConfiguration ValidatingWebhookConfiguration",

@@ -6,15 +6,15 @@ pod of the workload to be filtered takes that room over.
 
 import numpy as np
 
-from extender.placement.demand import SYSTEM_CRITICAL_PRIORITY, Verdict
-from extender.placement.evaluator import Verdicts, passing
+from extender.evaluation.demand import SYSTEM_CRITICAL_PRIORITY, Verdict
+from extender.evaluation.evaluator import Verdicts, passing
 from extender.placement.steering import is_ours_to_steer
-from extender.placement.stock.fit import fitting
+from extender.simulation.simulator import lacks_room
 from extender.state.cluster import Cluster
 from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod, WorkloadKey
 from extender.state.reservations import Reservations
-from extender.state.table import Rows
+from extender.state.table import NodeTable, Rows
 
 
 def _expected_uid(workload: WorkloadKey) -> str:
@@ -70,8 +70,8 @@ class KeptRoom:
             self.release(expected, now)
             self.keep(pod, room.node, room.until, room.source)
 
-    def steer(self, pod: Pod, rows: Rows, verdicts: Verdicts) -> None:
-        """Call it with the pod's own reservation set aside. It changes the verdicts."""
+    def steer(self, pod: Pod, table: NodeTable, rows: Rows, verdicts: Verdicts) -> None:
+        """Changes the verdicts. The table must not count the pod."""
         if not self._holders:
             return
         row_of, holders = self._cluster.nodes.row_of, self.holders()
@@ -79,7 +79,7 @@ class KeptRoom:
         # kube-scheduler knows nothing of the requests that are kept, so its own filter lets others have them.
         if pod.info.priority < SYSTEM_CRITICAL_PRIORITY and pod.ours:
             kept = [each.counted_row for each in holders if each.reservation is not own]
-            is_taken = np.isin(rows, np.array(kept)) & ~fitting(pod.info, self._cluster.nodes.table)[rows]
+            is_taken = np.isin(rows, np.array(kept)) & lacks_room(pod.info, table)[rows]
             verdicts[is_taken & passing(verdicts)] = Verdict.ROOM_KEPT
         if own is None:
             return

@@ -9,12 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from extender._native.shortlist import with_runners_up
-from extender.placement.demand import LARGE_POD_MARGIN, TOLERANCE, Verdict
-from extender.placement.evaluation import NodeNames, evaluating, rows_of
-from extender.placement.evaluator import Evaluator, LastResort, Scores, Verdicts, passing
+from extender.evaluation.demand import LARGE_POD_MARGIN, Verdict
+from extender.evaluation.evaluator import Evaluator, LastResort, Scores, Verdicts, passing
+from extender.evaluation.live import NodeNames, evaluating, rows_of
 from extender.placement.kept_room import KeptRoom
 from extender.placement.preemption_attempts import Departure, PreemptionAttempts, vacated
-from extender.placement.refusal import cause_of_wait, describe_load, describe_refusal
 from extender.placement.steering import (
     Listed,
     insist_on_packing,
@@ -23,7 +22,10 @@ from extender.placement.steering import (
     shortlist,
 )
 from extender.placement.waiting import WaitingPods
+from extender.simulation.messages import cause_of_wait, describe_load, describe_refusal
+from extender.simulation.simulator import Simulator
 from extender.state.cluster import Cluster
+from extender.state.node_load import TOLERANCE
 from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod, ReservationKind
 from extender.state.predecessors import Predecessor
@@ -85,12 +87,22 @@ class Placer:
     def evaluating(
         self, pod: Pod, now: float, *, may_relax: bool = True
     ) -> AbstractContextManager[Evaluator]:
-        """An evaluator that knows this pod's past: how long it has waited, and who made way for it."""
+        """Returns the pod's evaluator, relaxed if it has waited long enough, with its victims removed."""
         waited = self.waiting.waited(pod, now) if may_relax else None
         departure = self.preemptions.departure_for(pod.info, now)
         if departure is None:
             return evaluating(self.cluster, pod, now, waited, may_relax)
         return self._evaluating_after(departure, pod, now, waited, may_relax)
+
+    def simulator_for(self, pod: PodInfo, now: float) -> Simulator:
+        """Returns a simulator in which the pod's preemption victims are gone."""
+        simulator, departure = Simulator(self.cluster), self.preemptions.departure_for(pod, now)
+        if departure and (node := self.cluster.nodes.get(departure.node)):
+            measured = departure.taken_off(self.cluster.nodes.table.measured[:, node.row].tolist())
+            for victim in departure.present(self.cluster):
+                simulator.snapshot.remove_pod(victim)
+            simulator.snapshot.set_measured(node.row, measured)
+        return simulator
 
     @contextmanager
     def _evaluating_after(
@@ -126,7 +138,7 @@ class Placer:
                 pod, evaluator, rows, rows[passing(verdicts)], now
             ):
                 verdicts[passing(verdicts)], is_deferred = Verdict.CEILING, True
-            self.kept_room.steer(pod, rows, verdicts)
+            self.kept_room.steer(pod, evaluator.table, rows, verdicts)
             passed = _count_passing(verdicts)
             numbers, cause = "", ""
             if len(rows) and not passed and not is_deferred:

@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from extender.placement.demand import SYSTEM_CRITICAL_PRIORITY, Verdict
-from extender.placement.evaluation import evaluating, rows_of
+from extender.evaluation.demand import SYSTEM_CRITICAL_PRIORITY, Verdict
+from extender.evaluation.live import rows_of
 from extender.placement.placer import Placer
-from extender.placement.preemption_attempts import Departure, vacated
+from extender.placement.preemption_attempts import Departure
+from extender.simulation.simulator import Simulator
 from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod
 
@@ -74,7 +75,7 @@ class Preemptor:
 
     def choose(self, info: PodInfo, candidates: Mapping[str, Candidate], now: float) -> Preemption:
         self._placer.count_guess(now)  # where its own filters leave no node, the scheduler skips ours
-        pod = self._cluster.describe(info)
+        pod, simulator = self._cluster.describe(info), Simulator(self._cluster)
         blanket = self._blanket_veto(pod, candidates, now)
         vetoes: dict[str, Veto] = {}
         departures: dict[str, Departure] = {}
@@ -88,7 +89,7 @@ class Preemptor:
             else:
                 departures[node] = Departure.of(self._cluster, node, victims)
                 # The rules come first: a pod that they refuse anyway must not start a victim's hold.
-                if veto := self._veto_by_rules(pod, departures[node], now):
+                if veto := self._veto_by_rules(simulator, pod, node, victims, now):
                     vetoes[node] = veto
                 elif slos := self._protected_among(victims, info, now):
                     vetoes[node] = Veto.PROTECTED
@@ -127,10 +128,14 @@ class Preemptor:
             if each.settings.slo and self._guard.forbids_preemption(each, now)
         }
 
-    def _veto_by_rules(self, pod: Pod, departure: Departure, now: float) -> Veto | None:
-        waited = self._placer.waiting.waited(pod, now)
-        with vacated(self._cluster, departure), evaluating(self._cluster, pod, now, waited) as evaluator:
-            verdict = Verdict(evaluator.verdicts(rows_of(self._cluster, [departure.node]))[0])
+    def _veto_by_rules(
+        self, simulator: Simulator, pod: Pod, node: str, victims: list[Pod], now: float
+    ) -> Veto | None:
+        with simulator.snapshot.trial():
+            for victim in victims:
+                simulator.snapshot.remove_pod(victim)
+            with simulator.evaluating(pod, now, waited=self._placer.waiting.waited(pod, now)) as evaluator:
+                verdict = Verdict(evaluator.verdicts(rows_of(self._cluster, [node]))[0])
         if verdict.passes:
             return None
         return Veto.ZONE if verdict in (Verdict.ZONE_CAP, Verdict.NO_ZONE) else Veto.LOAD

@@ -45,22 +45,25 @@ class Departure(NamedTuple):
         measured = tuple(cluster.nodes.table.measured[:, node.row].tolist())
         return cls(name, tuple(victim.info.uid for victim in victims), freed, measured)
 
+    def present(self, cluster: Cluster) -> list[Pod]:
+        return [cluster.pods[uid] for uid in self.victims if uid in cluster.pods]
+
+    def taken_off(self, sample: list[float]) -> list[float]:
+        """Returns the node's sample without them. What it has lost since is taken to be theirs."""
+        return [
+            max(now - max(freed - max(before - now, 0), 0), 0)
+            for now, before, freed in zip(sample, self.measured, self.freed, strict=True)
+        ]
+
 
 @contextmanager
-def vacated(cluster: Cluster, departure: Departure | None) -> Iterator[None]:
-    """The cluster as it is without these victims, whether or not they or their load have gone yet."""
-    node = cluster.nodes.get(departure.node) if departure else None
-    if departure is None or node is None:
-        yield
-        return
-    measured = cluster.nodes.table.measured[:, node.row]
-    real = measured.copy()
-    for resource in RESOURCES:
-        # What the sample has lost since is taken to be theirs, and is not taken off twice.
-        already_gone = max(departure.measured[resource] - real[resource], 0)
-        measured[resource] = max(real[resource] - max(departure.freed[resource] - already_gone, 0), 0)
+def vacated(cluster: Cluster, departure: Departure) -> Iterator[None]:
+    """Takes the victims and their load out of the live totals, for the verbs."""
+    measured = cluster.nodes.table.measured[:, cluster.nodes.row_of[departure.node]]
+    real = measured.tolist()
+    measured[:] = departure.taken_off(real)
     try:
-        with cluster.without(*(cluster.pods[uid] for uid in departure.victims if uid in cluster.pods)):
+        with cluster.without(*departure.present(cluster)):
             yield
     finally:
         measured[:] = real
@@ -122,7 +125,7 @@ class PreemptionAttempts:
             departure = self._given(pod.info, now) if pod else None
             if pod and not pod.is_pending:
                 ends_at = now
-            elif departure and all(each.info.terminating for each in self._left(departure)):
+            elif departure and all(each.info.terminating for each in departure.present(self._cluster)):
                 # In the end, a pod that lost its place to a more important one may preempt again.
                 ends_at = found.gone_at + utilization.warm_up + utilization.stale_after
             else:
@@ -139,7 +142,7 @@ class PreemptionAttempts:
         proposal = found.proposals.get(nominated)
         if found.taken is None and proposal and self._has_begun(proposal):
             found.taken = proposal
-        if found.taken and not self._left(found.taken):
+        if found.taken and not found.taken.present(self._cluster):
             found.gone_at = min(found.gone_at, now)
         if found.taken or now - found.proposed_at > _WATCH_LAG_SECONDS:
             return found.taken
@@ -148,14 +151,13 @@ class PreemptionAttempts:
     def _counts_on(self, pod: Pod, proposals: Mapping[str, Departure]) -> bool:
         return pod.reservation is not None or pod.info.nominated_node in proposals
 
-    def _left(self, departure: Departure) -> list[Pod]:
-        return [self._cluster.pods[uid] for uid in departure.victims if uid in self._cluster.pods]
-
     def _is_gone(self, departure: Departure) -> bool:
-        return bool(departure.victims) and not self._left(departure)
+        return bool(departure.victims) and not departure.present(self._cluster)
 
     def _has_begun(self, departure: Departure) -> bool:
-        return sum(not each.info.terminating for each in self._left(departure)) < len(departure.victims)
+        return sum(not each.info.terminating for each in departure.present(self._cluster)) < len(
+            departure.victims
+        )
 
 
 def awaits_victims(cluster: Cluster, pod: PodInfo) -> bool:

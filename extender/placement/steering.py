@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender._native.shortlist import choose
-from extender.placement.evaluator import ScoreParts, Scores
+from extender.evaluation.evaluator import ScoreParts, Scores
 from extender.placement.waiting import SMALLEST_SAMPLE
 from extender.state.cluster import Cluster
 from extender.state.pods import NAMED_GROUP, Pod
@@ -24,10 +24,14 @@ def is_ours_to_steer(cluster: Cluster, pod: Pod) -> bool:
     info = pod.info
     if not cluster.policy.enforces or not pod.ours:
         return False
-    # The scheduler may score by storage.
+    # The scheduler may score by storage, and by which of a claim's devices a node has.
     if info.claims and cluster.volumes.ties_of(info).has_unbound_claim:
         return False
-    return not info.has_preferences and not cluster.affinity_terms.may_reach(info.namespace, info.labels)
+    if info.template.has_device_claims or any(
+        cluster.is_served_by_dra(name) for name, _ in info.template.other_requests
+    ):
+        return False
+    return not info.template.rules.has_preferences and not cluster.index.may_score(info)
 
 
 def may_shorten(cluster: Cluster, pod: Pod, offered: int, passed: int) -> bool:

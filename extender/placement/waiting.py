@@ -8,14 +8,13 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
-import orjson
-from numpy.typing import NDArray
 
-from extender.placement.evaluation import evaluating
-from extender.placement.evaluator import Evaluator, LastResort, passing
-from extender.placement.evidence import GUESS_SECONDS
-from extender.placement.stock.filters import StockFilters
+from extender.evaluation.evaluator import Evaluator, LastResort, passing
+from extender.evaluation.evidence import GUESS_SECONDS
+from extender.simulation.diagnosis import rows_in
+from extender.simulation.simulator import Simulator
 from extender.state.cluster import Cluster
+from extender.state.node_columns import Mask
 from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod, ReservationKind
 from extender.state.predecessors import keeps_its_name
@@ -60,7 +59,6 @@ class WaitingPods:
     def __init__(self, cluster: Cluster, reservations: Reservations) -> None:
         self._cluster = cluster
         self._reservations = reservations
-        self._stock = StockFilters(cluster)
         self.waiters: dict[str, Waiter] = {}
         self.on_first_refusal: Callable[[Pod], None] = lambda pod: None
 
@@ -77,7 +75,7 @@ class WaitingPods:
             self.on_first_refusal(pod)
         node_count = self._cluster.nodes.known_count
         known = rows[rows >= 0]
-        offered = self._mask(known)
+        offered = self._bits(known)
         is_complete = len(known) == len(rows) and not SMALLEST_SAMPLE <= len(rows) < node_count
         waiter.info, waiter.last_refused_at, waiter.offered_relaxed = pod.info, now, False
         waiter.was_watched = pod.watched
@@ -135,7 +133,7 @@ class WaitingPods:
                 return True  # so that a refusal can say what its predecessor has to do with it
         likeness = self._likeness(pod, waiter, now)
         hopeful, best = (
-            (0, -1) if hopeless and likeness in hopeless else self._hopeful_nodes(pod, waiter, now)
+            (0, None) if hopeless and likeness in hopeless else self._hopeful_nodes(pod, waiter, now)
         )
         if not hopeful and hopeless is not None:
             hopeless.add(likeness)
@@ -147,9 +145,9 @@ class WaitingPods:
         waiter.woken_for |= hopeful
         waiter.wakes = 1 if is_news else waiter.wakes + 1
         waiter.next_wake_at = now + waiter.pause()
-        # A pod that the scheduler keeps refusing, by a rule that is not modelled, must not keep the room.
+        # A pod that the scheduler keeps refusing, by a rule that we cannot know, must not keep the room.
         is_prompt = waiter.wakes <= waiter.prompt_wakes and waiter.first_refused_at is not None
-        if best >= 0 and is_prompt and not pod.reservation:
+        if best is not None and is_prompt and not pod.reservation:
             self._reservations.reserve(pod, ReservationKind.WOKEN, self._cluster.nodes.at(best).name, now)
         return True
 
@@ -161,7 +159,7 @@ class WaitingPods:
         # After one sweep of the cluster, such a node must be one that the scheduler rules out.
         if not 0 < waiter.samples_refused <= waiter.prompt_wakes // _SWEEPS:
             return False
-        seen = waiter.ever_offered | self._mask(ruled_out[ruled_out >= 0])
+        seen = waiter.ever_offered | self._bits(ruled_out[ruled_out >= 0])
         return bool(self._hopeful_nodes(pod, waiter, now)[0] & ~seen)
 
     def awaits_better_node(
@@ -176,8 +174,7 @@ class WaitingPods:
             return False
         if waiter and waiter.samples_deferred >= math.ceil(nodes.known_count / len(rows)):
             return False
-        is_open = self._stock.feasible(pod.info) & nodes.table.allocatable.all(axis=0)
-        everywhere = np.flatnonzero(is_open).astype(np.int32)
+        everywhere = rows_in(Simulator(self._cluster).filter(pod).feasible)
         verdicts, resort = evaluator.decide(everywhere)
         best = everywhere[passing(verdicts)]
         if resort is LastResort.REPLACEMENT and evaluator.evidence and evaluator.evidence.replacement:
@@ -210,7 +207,14 @@ class WaitingPods:
             return info.uid
         may_relax = waited is not None and waited >= pod.settings.relax_after
         is_overdue = may_relax or (waited is not None and waited >= GUESS_SECONDS)
-        needs = pod.estimate, info.request, info.other_requests, info.priority, orjson.dumps(info.constraints)
+        is_selected = info.template.rules.depends_on_pods or bool(self._cluster.index.may_repel(info))
+        needs = (
+            pod.estimate,
+            info.request,
+            info.priority,
+            info.template,
+            is_selected and (info.namespace, id(info.labels)),
+        )
         siblings = (pod.group, info.controller) if pod.settings.zone_cap else None
         has_guess = is_overdue and (pod.estimate != pod.request or any(pod.settings.estimate))
         may_replace = self._cluster.predecessors.may_have_one(pod)
@@ -219,31 +223,23 @@ class WaitingPods:
         namespace = info.namespace in self._cluster.nodes.load_in_namespace and info.namespace
         return (*needs, id(pod.settings), namespace, siblings, may_relax, waiter.offered, history)
 
-    def _hopeful_nodes(self, pod: Pod, waiter: Waiter, now: float) -> tuple[int, int]:
-        """The nodes that both the scheduler and we would give the pod, and the best of them or -1."""
-        table = self._cluster.nodes.table
-        with evaluating(self._cluster, pod, now, self.waited(pod, now)) as evaluator:
-            is_open = self._stock.feasible(pod.info) & table.allocatable.all(axis=0)
-            if waiter.offered is not None:
-                is_open &= self._bits(waiter.offered)
-            rows = np.flatnonzero(is_open).astype(np.int32)
+    def _hopeful_nodes(self, pod: Pod, waiter: Waiter, now: float) -> tuple[int, int | None]:
+        """The nodes that both the scheduler and we would give the pod, and the best of them."""
+        offered = None if waiter.offered is None else self.mask_of(waiter.offered)
+        with Simulator(self._cluster).diagnosing(
+            pod, now, among=offered, waited=self.waited(pod, now)
+        ) as found:
             if not self._cluster.policy.enforces:
-                return self._mask(rows), -1
-            verdicts = evaluator.verdicts(rows)
-            if not passing(verdicts).any():
-                return 0, -1
-            return self._mask(rows[passing(verdicts)]), int(rows[evaluator.scores(rows, verdicts).argmax()])
+                return self._bits(found.rows), None
+            return self._bits(found.passing), found.best()
 
-    def rows_in(self, mask: int) -> Rows:
-        return np.flatnonzero(self._bits(mask)).astype(np.int32)
-
-    def _bits(self, mask: int) -> NDArray[np.bool_]:
+    def mask_of(self, bits: int) -> Mask:
         size = len(self._cluster.nodes.table)
         return np.unpackbits(
-            np.frombuffer(mask.to_bytes(size // 8, "little"), np.uint8), bitorder="little"
+            np.frombuffer(bits.to_bytes(size // 8, "little"), np.uint8), bitorder="little"
         ).view(np.bool_)
 
-    def _mask(self, rows: Rows) -> int:
+    def _bits(self, rows: Rows) -> int:
         bits = np.zeros(len(self._cluster.nodes.table), np.bool_)
         bits[rows] = True
         return int.from_bytes(np.packbits(bits, bitorder="little").tobytes(), "little")

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field, PlainSerializer
+from pydantic import Field
 
 from extender.policy import names
 from extender.policy.amounts import BudgetShare, Cap, Duration, Rate
@@ -21,9 +21,7 @@ def _parse_ids(value: object) -> tuple[str, ...]:
 
 
 _ONE_OR_LIST = {"anyOf": [_ID.schema, {"type": "array", "items": _ID.schema}]}
-# One ID is dumped without a list, so that a policy keeps the version that earlier releases gave it.
-_AS_TYPED = PlainSerializer(lambda ids: ids[0] if len(ids) == 1 else list(ids))
-Ids = Annotated[tuple[str, ...], Spelling("text, or a list of texts", _parse_ids, _ONE_OR_LIST), _AS_TYPED]
+Ids = Annotated[tuple[str, ...], Spelling("text, or a list of texts", _parse_ids, _ONE_OR_LIST)]
 
 
 class Latency(Section):

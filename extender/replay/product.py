@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from extender.controllers.rebalancing.rules.eligibility import evicts
-from extender.placement.evaluator import passing
+from extender.evaluation.evaluator import passing
 from extender.placement.placer import Placer
 from extender.policy.document import Policy
 from extender.policy.pod_keys import MOVABLE_KEY

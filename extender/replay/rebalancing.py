@@ -9,19 +9,18 @@ from extender.controllers.rebalancing.rules.planner import Planner
 from extender.controllers.rebalancing.rules.progress import Progress
 from extender.placement.placer import Placer
 from extender.replay.trace import STEP_SECONDS
-from extender.state.overloads import Overloads
 from extender.state.signals import Signals
 
 
 class ReplayedRebalancer:
     def __init__(self, placer: Placer) -> None:
-        self._ledger, self._overloads = Ledger(), Overloads(placer.cluster)
-        self._planner = Planner(placer, Protection(Signals()), self._overloads, lambda: False)
-        self._progress = Progress(placer, self._overloads)
+        self._ledger, self._node_load = Ledger(), placer.cluster.node_load
+        self._planner = Planner(placer, Protection(Signals()), self._node_load, lambda: False)
+        self._progress = Progress(placer, self._node_load)
 
     def observe(self, now: float) -> None:
         """A step's load holds for the whole step."""
-        self._overloads.update(now, window=STEP_SECONDS)
+        self._node_load.update(now, window=STEP_SECONDS)
         deque(self._planner.cap_breaches.update(now), 0)
 
     def evictions(self, now: float) -> list[str]:

@@ -1,112 +1,65 @@
-"""Everything known about the cluster, with totals that are kept up to date one change at a time."""
+"""Everything known about the cluster, taken from the watches and the pollers one change at a time."""
 
 import math
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
-from typing import TypeVar
 
-from extender.policy.adjustments import NO_ADJUSTMENTS, Adjustments
+from extender.policy.adjustments import Adjustments
 from extender.policy.amounts import ZoneCap
 from extender.policy.discovered import is_self_given
 from extender.policy.document import Mode, Policy
-from extender.policy.pod_keys import PLACEHOLDER_KEY, NamespaceInfo
-from extender.policy.resolve import PodPolicy
-from extender.state.discovery import DiscoveryState
-from extender.state.estimates import Estimates
-from extender.state.fields import shared
-from extender.state.groups import Groups
+from extender.policy.pod_keys import NamespaceInfo
 from extender.state.kept_slots import KeptSlots
 from extender.state.lifecycle import boot_time, end_flight_if_overdue, note_progress, predates
 from extender.state.namespaces import Unadoptable, is_enabled, why_unadoptable
 from extender.state.node_info import NodeInfo
-from extender.state.nodes import Nodes
+from extender.state.node_load import NodeLoad
+from extender.state.pod_cache import PodCache
 from extender.state.pod_info import PodInfo
 from extender.state.pods import (
-    Expected,
     Pod,
     ProfileKey,
-    Reservation,
-    WorkloadKey,
-    group_of,
-    profile_key_of,
-    workload_of,
 )
 from extender.state.predecessors import Predecessors
 from extender.state.reclassification import Reclassification
 from extender.state.samples import PodSample
-from extender.state.soft_rules import AffinityTerms
-from extender.state.volumes import NO_CLAIM, Claim, ClaimKey, Volume, Volumes
+from extender.state.volumes import NO_CLAIM, Claim, ClaimKey, Volume
 from extender.state.zone_outages import ZoneOutages
 
 _DELETIONS_KEPT = 1000
 
-_Key = TypeVar("_Key", bound=Hashable)
 # Once a pod counts on its node, no total depends on these.
 _INCIDENTAL = {
-    *("node", "nominated_node", "replaces", "ready", "disruption", "constraints"),
+    *("node", "nominated_node", "replaces", "ready", "disruption"),
     *("stuck", "stage_since", "running_since", "ready_since"),
-    *("unschedulable", "scheduler_message", "first_refused_at", "has_preferences"),
+    *("unschedulable", "scheduler_message", "first_refused_at"),
 }
 _what_counts = attrgetter(*(field for field in PodInfo._fields if field not in _INCIDENTAL))
 
 
-class Cluster:
+class Cluster(PodCache):
     def __init__(self, policy: Policy, scheduler_name: str) -> None:
-        self.policy = policy  # with the discovered SLOs
-        self.policy_version = policy.version  # of the policy as it was written
-        self.discovery = DiscoveryState()
-        self.adjustments = NO_ADJUSTMENTS
-        self.scheduler_name = scheduler_name
-        self.nodes = Nodes()
+        super().__init__(policy, scheduler_name)
+        self.reclassification = Reclassification(self)
+        self.node_load = NodeLoad(self.nodes, lambda: self.policy)
         self.outages = ZoneOutages(self.nodes)
+        self.kept_slots = KeptSlots(self.pods_by_name)
+        self.predecessors = Predecessors(self._by_workload)
+        self.device_classes: dict[str, str] = {}  # by name: the extended resource that it serves, if any
+        self.attach_limits: dict[str, tuple[tuple[str, int], ...]] = {}  # by node
+        self.listed: set[str] = (
+            set()
+        )  # the resources that have been read whole, so that a missing one is absent
         self.scheduler_wrote_at = 0.0  # when our scheduler was last seen to leave a pod without a node
         self.awaits_first_sample = False  # the source is slow, but has not failed
-        self.volumes = Volumes(self.nodes.topology)
-        self.groups = Groups()
-        self.estimates = Estimates()
-        self.pods: dict[str, Pod] = {}  # by UID
-        self.pods_by_name: dict[str, dict[str, Pod]] = {}  # watched pods, by namespace first
-        self.pending: set[Pod] = set()  # ours
-        self.reserved: set[Pod] = set()
-        self.our_pods_per_namespace: Counter[str] = Counter()  # and observed ones
-        self.namespaces: dict[str, NamespaceInfo] = {}
-        self.system_namespaces = {"kube-system"}  # never adopted or observed
-        self.kept_slots = KeptSlots(self.pods_by_name)
-        self.affinity_terms = AffinityTerms()
         # The scheduler may ask about such a pod just after its deletion.
         self.deleted_with_claims: deque[str] = deque(maxlen=_DELETIONS_KEPT)
         # Told when a pod starts to terminate and when it is gone, once every total is right again.
         self.on_leaving: Callable[[Pod, float], None] = lambda pod, now: None
         # Told when the watch shows an observed pod bound, while it does not yet count on that node.
         self.on_observed_binding: Callable[[Pod, str], None] = lambda pod, node: None
-        self.reclassification = Reclassification(self)
-        self._by_workload: dict[WorkloadKey, dict[ProfileKey, set[Pod]]] = {}
-        self.predecessors = Predecessors(self._by_workload)
         self._leaving: set[Pod] = set()
-        self._pending_by_claim: dict[ClaimKey, set[Pod]] = {}
-
-    def describe(self, info: PodInfo) -> Pod:
-        """The pod under the current policy. It is not tracked and counts for nothing."""
-        workload = shared(workload_of(info, self.policy.revision_labels))
-        name = workload.name if workload else info.name
-        settings = self.reclassification.resolver.resolve(info.namespace, info.labels, info.annotations, name)
-        if (tracked := self.pods.get(info.uid)) and (tracked.info.node or tracked.is_binding):
-            settings = settings.no_higher_than(tracked.settings)
-        ours = info.scheduler == self.scheduler_name and PLACEHOLDER_KEY not in info.labels
-        observed = self.policy.mode is Mode.OBSERVE and self._is_observed(info, settings)
-        is_checked = _is_checked(info, ours or observed)
-        key = workload and shared(profile_key_of(workload, info, settings, self.policy.revision_labels))
-        return Pod(
-            info=info,
-            ours=ours,
-            observed=observed,
-            settings=settings,
-            group=shared(group_of(info, settings, self.policy.revision_labels)),
-            profile_key=key,
-            expected=self.estimates.of(key, info, settings, is_checked),
-        )
 
     def would_adopt(self, info: PodInfo) -> bool:
         """Whether a new pod like this is given to our scheduler."""
@@ -117,37 +70,15 @@ class Cluster:
         """For a pod of a namespace that has opted in."""
         if info.namespace in self.system_namespaces:
             return Unadoptable.OPTED_OUT
-        is_unlisted = not all(self.nodes.is_listed(name) for name, _ in info.other_requests)
+        names = (name for name, _ in info.template.other_requests)
+        is_unlisted = not all(self.nodes.is_listed(name) or self.is_served_by_dra(name) for name in names)
         return why_unadoptable(info) or (Unadoptable.UNLISTED_RESOURCE if is_unlisted else None)
 
-    def _is_observed(self, info: PodInfo, settings: PodPolicy) -> bool:
-        is_chosen = settings.slo is not None or is_enabled(self.namespaces.get(info.namespace))
-        is_ours = info.scheduler == self.scheduler_name
-        is_excluded = info.namespace in self.system_namespaces or why_unadoptable(info)
-        return is_chosen and not is_ours and not is_excluded
-
-    @contextmanager
-    def without(self, *pods: Pod) -> Iterator[None]:
-        """Take tracked pods out of every total, and count them again as they are on leaving."""
-        for pod in pods:
-            self._uncount(pod)
-        try:
-            yield
-        finally:
-            for pod in pods:
-                self._count(pod)
-
-    def set_reservation(self, pod: Pod, reservation: Reservation | None) -> None:
-        """Move a tracked pod to its new reservation. The indexes that go by its PodInfo are left alone."""
-        self._count_place(pod, -1)
-        pod.reservation = reservation
-        if not pod.is_binding:
-            pod.replaces, pod.admitted_as = "", None
-        self._count_place(pod, 1)
-
-    def track(self, pod: Pod) -> None:
-        self.pods[pod.info.uid] = pod
-        self._count(pod)
+    def is_served_by_dra(self, resource: str) -> bool:
+        return (
+            resource.startswith("deviceclass.resource.kubernetes.io/")
+            or resource in self.device_classes.values()
+        )
 
     def put_pod(self, info: PodInfo, now: float, resource_version: str = "") -> None:
         """Take a pod from the watch."""
@@ -192,7 +123,7 @@ class Cluster:
     def _counts_as_before(self, pod: Pod, info: PodInfo) -> bool:
         """True of most events: a Binding that lands where it was reserved, or a change of readiness."""
         is_there = pod.counted_row is not None and self.nodes.row_of.get(info.node) == pod.counted_row
-        return is_there and _what_counts(info) == _what_counts(pod.info)
+        return is_there and info.labels is pod.info.labels and _what_counts(info) == _what_counts(pod.info)
 
     def _settle(self, pod: Pod, info: PodInfo) -> None:
         self._index(pod, -1)
@@ -226,7 +157,7 @@ class Cluster:
     def _note_leaving(self, pod: Pod, now: float) -> None:
         if pod not in self._leaving:
             self._leaving.add(pod)
-            self.predecessors.note_leaving(pod, now - self.policy.utilization.stale_after, now)
+            self.predecessors.note_leaving(pod, self.node_load.fresh_since(now), now)
         self.kept_slots.keep(pod, now)
         if pod.watched and pod.ours and pod.info.claims and not pod.info.node:
             self.deleted_with_claims.append(pod.info.uid)
@@ -234,6 +165,7 @@ class Cluster:
     def put_node(self, name: str, info: NodeInfo | None, now: float) -> None:
         """Take a node from the watch; None for one that was deleted."""
         node = self.nodes.ensure(name)
+        info = info and info._replace(attach_limits=self.attach_limits.get(name, ()))
         if info == node.info:
             return
         old, zones = node.info, self.nodes.topology.zones()
@@ -257,6 +189,13 @@ class Cluster:
         for pod in {pod for claim in claims for pod in self._pending_by_claim.get(claim, ())}:
             self._count_place(pod, -1)
             self._count_place(pod, 1)
+
+    def put_attach_limits(self, name: str, limits: tuple[tuple[str, int], ...] | None, now: float) -> None:
+        self.attach_limits.pop(name, None)
+        if limits:
+            self.attach_limits[name] = limits
+        if (node := self.nodes.get(name)) and node.info:
+            self.put_node(name, node.info, now)
 
     def put_namespace(self, name: str, info: NamespaceInfo | None) -> None:
         self.namespaces.pop(name, None)
@@ -313,30 +252,8 @@ class Cluster:
             self.estimates.learn(key, running[key], now)
         self.refresh_estimates({key.workload for key in running})
 
-    def refresh_estimates(self, workloads: Iterable[WorkloadKey]) -> None:
-        for workload in workloads:
-            for pod in self.pods_of(workload):
-                is_checked = _is_checked(pod.info, pod.is_evaluated)
-                expected = self.estimates.of(pod.profile_key, pod.info, pod.settings, is_checked)
-                if pod.counted_row is None or _is_same(pod.expected, expected):
-                    pod.expected = expected
-                else:
-                    self.nodes.revise(self.nodes.at(pod.counted_row), pod, expected)
-
     def zone_cap(self, cap: ZoneCap, group_size: int) -> int:
         return cap.limit(group_size, self.outages.widening(cap, self.policy))
-
-    def workloads(self) -> list[WorkloadKey]:
-        return list(self._by_workload)
-
-    def pods_of(self, workload: WorkloadKey) -> list[Pod]:
-        return [pod for pods in self._by_workload.get(workload, {}).values() for pod in pods]
-
-    def profile_keys(self, workload: WorkloadKey) -> list[ProfileKey]:
-        return list(self._by_workload.get(workload, ()))
-
-    def pods_like(self, key: ProfileKey) -> Collection[Pod]:
-        return self._by_workload.get(key.workload, {}).get(key, ())
 
     def tidy(self, now: float) -> None:
         self.kept_slots.expire(now)
@@ -350,85 +267,3 @@ class Cluster:
     def _update_in_flight(self, pod: Pod) -> None:
         if pod.counted_row is not None:
             self.nodes.update_in_flight(self.nodes.at(pod.counted_row), pod)
-
-    def redescribe(self, pod: Pod, new: Pod) -> None:
-        with self.without(pod):
-            pod.info, pod.ours, pod.observed, pod.settings = new.info, new.ours, new.observed, new.settings
-            pod.group, pod.profile_key, pod.expected = new.group, new.profile_key, new.expected
-            if pod.info.node:
-                pod.reservation = None
-
-    def _count(self, pod: Pod) -> None:
-        self._count_place(pod, 1)
-        self._index(pod, 1)
-
-    def _uncount(self, pod: Pod) -> None:
-        self._count_place(pod, -1)
-        self._index(pod, -1)
-
-    def _count_place(self, pod: Pod, sign: int) -> None:
-        if sign > 0:
-            name, pod.counted_zone = self._whereabouts(pod)
-            pod.counted_row = None
-            if name:
-                node = self.nodes.ensure(name)
-                pod.counted_row, pod.counted_zone = node.row, node.zone
-                self.nodes.add_pod(node, pod)
-        elif pod.counted_row is not None:
-            self.nodes.remove_pod(self.nodes.at(pod.counted_row), pod)
-        self.groups.count(pod, sign)
-        if pod.reservation:
-            (self.reserved.add if sign > 0 else self.reserved.remove)(pod)
-
-    def _whereabouts(self, pod: Pod) -> tuple[str, int | None]:
-        """The node that a pod is on or headed for, else the zone that its volume keeps for it."""
-        if pod.info.node:
-            return pod.info.node, None
-        # While its victims leave, a preemptor's place must not go to another pod.
-        reserved_node = (
-            pod.reservation.node if pod.reservation else pod.info.nominated_node if pod.is_pending else ""
-        )
-        if pod.is_binding or not (pod.info.claims and pod.is_pending):
-            return reserved_node, None
-        ties = self.volumes.ties_of(pod.info)
-        only_zone = min(ties.zones) if ties.zones and len(ties.zones) == 1 else None
-        return ties.selected_node or reserved_node, only_zone
-
-    def _index(self, pod: Pod, sign: int) -> None:
-        if pod.info.affinity_terms:
-            self.affinity_terms.count(pod.info.affinity_terms, sign)
-        if key := pod.profile_key:
-            _file_under(by_key := self._by_workload.setdefault(key.workload, {}), key, pod, sign)
-            if not by_key:
-                del self._by_workload[key.workload]
-        if name := pod.settings.combined_slo:
-            _file_under(self.discovery.pods_by_combined_slo, name, pod, sign)
-        if pod.info.claims and pod.is_pending:
-            for claim in set(pod.info.claims):
-                _file_under(self._pending_by_claim, (pod.info.namespace, claim), pod, sign)
-        if pod.ours and pod.is_pending:
-            (self.pending.add if sign > 0 else self.pending.remove)(pod)
-        if pod.is_evaluated:
-            self.our_pods_per_namespace[pod.info.namespace] += sign
-            if not self.our_pods_per_namespace[pod.info.namespace]:
-                del self.our_pods_per_namespace[pod.info.namespace]
-
-
-def _file_under(index: dict[_Key, set[Pod]], key: _Key, pod: Pod, sign: int) -> None:
-    if sign > 0:
-        index.setdefault(key, set()).add(pod)
-    else:
-        index[key].remove(pod)
-        if not index[key]:
-            del index[key]
-
-
-def _is_same(one: Expected, other: Expected) -> bool:
-    """Forecasts hold arrays, so they are compared by identity."""
-    return one is other or (
-        one.forecasts is other.forecasts and one[:2] == other[:2] and one[3:] == other[3:]
-    )
-
-
-def _is_checked(info: PodInfo, is_evaluated: bool) -> bool:
-    return is_evaluated and not (info.controller and info.controller.kind == "DaemonSet")

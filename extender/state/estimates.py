@@ -104,7 +104,7 @@ class Estimates:
     def note_gone(self, key: ProfileKey, pod: Pod, now: float) -> None:
         info = pod.info
         has_completed = (
-            info.runs_to_completion and pod.started_at and not (info.terminating or info.disruption)
+            info.template.runs_to_completion and pod.started_at and not (info.terminating or info.disruption)
         )
         if (
             has_completed
@@ -131,7 +131,7 @@ class Estimates:
         learned = own or (self._nearest(key) if key else None)
         if learned is None:
             return _guessed(*_bounded(request_or_default(info.request), _NOTHING, info, settings, is_checked))
-        question = info.request, info.limit, settings.estimate, is_checked, learned is own
+        question = info.request, info.template.limit, settings.estimate, is_checked, learned is own
         if learned.cached is None or learned.cached[0] != question:
             learned.cached = question, _expected(learned, learned is own, info, settings, is_checked)
         return learned.cached[1]
@@ -279,7 +279,11 @@ def _bounded(
 
     The second figure is the same, except that a stated estimate does not raise it.
     """
-    (cpu, memory), (own_cpu, own_memory), (max_cpu, max_memory) = amounts, settings.estimate, info.limit
+    (cpu, memory), (own_cpu, own_memory), (max_cpu, max_memory) = (
+        amounts,
+        settings.estimate,
+        info.template.limit,
+    )
     if not is_checked:  # nothing refuses it, so a slip such as 500 for 500m would close nodes to all others
         max_cpu, max_memory = min(cpu, max_cpu or cpu), min(memory, max_memory or memory)
     cpu = cpu if own_cpu is None else max(own_cpu, used[CPU])
@@ -301,7 +305,7 @@ def current_usage(pods: Iterable[Pod], request: Amounts, fresh_since: float) -> 
 
 def _is_warm(pod: Pod, now: float) -> bool:
     started_at = pod.started_at or now
-    if pod.info.runs_to_completion:
+    if pod.info.template.runs_to_completion:
         return now >= started_at + pod.settings.warm_up
     if not pod.info.ready:
         return now >= started_at + MAX_FLIGHT_SECONDS  # some pods are never meant to be Ready
@@ -310,7 +314,7 @@ def _is_warm(pod: Pod, now: float) -> bool:
 
 def _is_steady(pod: Pod, now: float) -> bool:
     """A Job's pod is all work and no start-up, and may be gone within minutes."""
-    is_old = pod.info.runs_to_completion or now >= (pod.started_at or now) + STARTUP_SECONDS
+    is_old = pod.info.template.runs_to_completion or now >= (pod.started_at or now) + STARTUP_SECONDS
     return is_old and _is_warm(pod, now)
 
 

@@ -14,6 +14,11 @@ class Group:
     per_zone: dict[int, int] = field(default_factory=dict)
     per_row: dict[int, int] = field(default_factory=dict)
 
+    def plus(self, more: "Group") -> "Group":
+        return Group(
+            self.size + more.size, _sum(self.per_zone, more.per_zone), _sum(self.per_row, more.per_row)
+        )
+
 
 class Regrouping:
     """What the counts must gain and lose under new rules, for the pods that still have their old ones.
@@ -33,14 +38,14 @@ class Regrouping:
         old = pod.group, pod.counted_zone
         new = self._new_place(pod) if sign > 0 else self.moves.pop(pod, old)
         if new != old:
-            _tally(self.differences, *old, pod.counted_row, -sign)
-            _tally(self.differences, *new, pod.counted_row, sign)
+            tally(self.differences, *old, pod.counted_row, -sign)
+            tally(self.differences, *new, pod.counted_row, sign)
             if sign > 0:
                 self.moves[pod] = new
 
     def examine(self, pod: Pod) -> None:
         """A tracked pod. It does no harm to examine one again."""
-        if _is_counted(pod):
+        if counts_in_group(pod):
             self.count(pod, -1)
             self.count(pod, 1)
 
@@ -53,24 +58,21 @@ class Groups:
     def get(self, key: GroupKey | None) -> Group:
         group = (self._groups.get(key) if key else None) or Group()
         if key and self.regrouping and self.regrouping.is_in_force and key in self.regrouping.differences:
-            more = self.regrouping.differences[key]
-            return Group(
-                group.size + more.size, _sum(group.per_zone, more.per_zone), _sum(group.per_row, more.per_row)
-            )
+            return group.plus(self.regrouping.differences[key])
         return group
 
     def count(self, pod: Pod, sign: int) -> None:
-        if _is_counted(pod):
-            _tally(self._groups, pod.group, pod.counted_zone, pod.counted_row, sign)
+        if counts_in_group(pod):
+            tally(self._groups, pod.group, pod.counted_zone, pod.counted_row, sign)
             if self.regrouping:
                 self.regrouping.count(pod, sign)
 
 
-def _is_counted(pod: Pod) -> bool:
+def counts_in_group(pod: Pod) -> bool:
     return not (pod.info.terminating or pod.info.gated)
 
 
-def _tally(
+def tally(
     groups: dict[GroupKey, Group], key: GroupKey | None, zone: int | None, row: int | None, sign: int
 ) -> None:
     if key is None:

@@ -17,7 +17,7 @@ MAX_UNKNOWN_KEYS = 16
 MAX_RULES = 200
 MAX_RULE_BYTES = 32 * 2**10
 MAX_RESOURCE_NAMES = 16
-MAX_CLAIMS = 256
+MAX_CLAIMS = MAX_HOST_PORTS = 256
 _LONGEST_KEY, _LONGEST_VALUE = 317, 256
 # They say which workload and revision a pod belongs to.
 _NAMING_LABELS = frozenset({"app", "app.kubernetes.io/name", "pod-template-hash", "controller-revision-hash"})

@@ -58,4 +58,4 @@ def why_unadoptable(pod: PodInfo) -> Unadoptable | None:
         return Unadoptable.OPTED_OUT
     if pod.over_limit:
         return Unadoptable.OVER_LIMIT
-    return Unadoptable.GANG if pod.in_gang else None
+    return Unadoptable.GANG if pod.template.in_gang else None

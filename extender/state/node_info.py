@@ -15,18 +15,26 @@ from extender.state.fields import (
     other_amounts,
     section,
     sections,
+    shared,
     strings,
     text,
 )
 
 # Cluster Autoscaler leaves a taint with this prefix out of its template for new nodes.
 HOT_TAINT_KEY = "status-taint.cluster-autoscaler.kubernetes.io/slo-extender-hot"
+NO_EXECUTE, PREFER_NO_SCHEDULE = "NoExecute", "PreferNoSchedule"
 
 
 class Taint(NamedTuple):
     key: str
     value: str
     effect: str
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
 class NodeInfo(NamedTuple):
@@ -44,6 +52,7 @@ class NodeInfo(NamedTuple):
     terminating: bool
     taints: tuple[Taint, ...]
     others: Mapping[str, int]  # what is allocatable beside CPU and memory
+    attach_limits: tuple[tuple[str, int], ...] = ()  # by driver, from its CSINode
 
 
 def read_node(node: Json) -> NodeInfo:
@@ -91,3 +100,11 @@ def _canonical(address: str) -> str:
         return str(ipaddress.ip_address(address))
     except ValueError:
         return address
+
+
+def read_attach_limits(csi_node: Json) -> tuple[tuple[str, int], ...]:
+    drivers = sections(section(csi_node, "spec", "CSINode"), "drivers", "CSINode.spec")
+    counts = {
+        each["name"]: section(each, "allocatable", "CSINode.spec.drivers[]").get("count") for each in drivers
+    }
+    return shared(tuple(sorted((name, count) for name, count in counts.items() if count is not None)))

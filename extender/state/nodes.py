@@ -1,7 +1,7 @@
 """Keeps each node's row of the table true as pods and samples come and go."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
@@ -18,7 +18,7 @@ from extender.state.samples import CPU, MEMORY, RESOURCES, NodeSample, SignalSam
 from extender.state.table import NO_ZONE, NodeTable
 from extender.state.topology import Topology
 
-_IN_FLIGHT, _ESTIMATED = 0, 1
+IN_FLIGHT, ESTIMATED = 0, 1  # the parts of `table.unmeasured`
 _DEPARTURES_KEPT = 110  # of a node that gets no new sample
 
 
@@ -73,6 +73,9 @@ class Nodes:
     def at(self, row: int) -> Node:
         return self._by_row[row]
 
+    def pods_at(self, row: int) -> Collection[Pod]:
+        return self._by_row[row].pods if row in self._by_row else ()
+
     def known(self) -> list[NodeInfo]:
         return [node.info for node in self._by_row.values() if node.info]
 
@@ -117,18 +120,9 @@ class Nodes:
                 self.set_signals(node, {})
                 node.departures = [], []
                 node.source_time, node.arrived_at = [-math.inf, -math.inf], [-math.inf, -math.inf]
-        for name in node.info.others if node.info else ():
-            self.table.others[name][0, node.row] = 0
-        for name, amount in info.others.items() if info else ():
-            if name not in self.table.others:
-                self.table.others[name] = np.zeros((2, len(self.table)))
-            self.table.others[name][0, node.row] = amount
         node.info = info
-        self.version = self.table.version[node.row] = self.version + 1
-        self.table.capacity[:, node.row] = info.capacity if info else 0
-        self.table.allocatable[:, node.row] = info.allocatable if info else 0
-        taints = info.taints if info else ()
-        self.table.soft_tainted[node.row] = any(taint.effect == "PreferNoSchedule" for taint in taints)
+        self.version += 1
+        self.table.describe(node.row, info)
         if info:
             node.zone = self.table.zone[node.row] = self.topology.number_zone(
                 info.labels.get(policy.zone_label, "")
@@ -231,7 +225,7 @@ class Nodes:
     def _count_flight(self, node: Node, pod: Pod, resource: int, flight: Flight, sign: int) -> None:
         self.table.totals.count_in_flight(resource, node.row, flight[:3], sign)
         if flight.in_namespace:
-            self._count_in_namespace(pod, (_IN_FLIGHT, resource, node.row), sign * flight.in_namespace)
+            self._count_in_namespace(pod, (IN_FLIGHT, resource, node.row), sign * flight.in_namespace)
 
     def _count_in_namespace(self, pod: Pod, cell: tuple[int, int, int], change: int) -> None:
         cells = self.load_in_namespace.setdefault(pod.info.namespace, {})
@@ -253,23 +247,17 @@ class Nodes:
             self.table.unmeasured[where] -= amounts
 
     def _count_expected(self, node: Node, pod: Pod, sign: int) -> None:
-        estimate, unstated, forecasts, _, _ = pod.expected
-        is_workload = not pod.stays_on_its_node
-        self.table.totals.count(
-            node.row, unstated, pod.request, pod.info.request, forecasts, is_workload, sign
-        )
+        estimate, unstated, _, _, _ = pod.expected
+        self.table.count_expected(node.row, pod, pod.expected, sign)
         for resource in RESOURCES if estimate != unstated else ():
             above = estimate[resource] - unstated[resource]
-            self._count_in_namespace(pod, (_ESTIMATED, resource, node.row), sign * above)
+            self._count_in_namespace(pod, (ESTIMATED, resource, node.row), sign * above)
 
     def _count(self, node: Node, pod: Pod, sign: int) -> None:
-        table, row, info = self.table, node.row, pod.info
+        table, row = self.table, node.row
         self._count_expected(node, pod, sign)
-        for name, amount in info.other_requests:
-            if node.info and name in node.info.others:  # or any pod could add a column
-                table.others[name][1, row] += sign * amount
-        # A pod on its way out has no headroom to guard.
-        if not pod.is_evaluated or pod.info.terminating:
+        table.count_other_requests(row, pod, sign)
+        if not pod.guards_its_node:
             return
         settings = pod.settings.on(node.in_pool)
         if settings.relax_after == math.inf:

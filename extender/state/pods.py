@@ -102,6 +102,7 @@ class Pod:
     flight_until: float = math.inf
     started_at: float | None = None
     ready_at: float | None = None
+    is_counted: bool = False  # in the cache's totals, and then where the next two say
     counted_row: int | None = None
     counted_zone: int | None = None
     replaces: str = ""  # its predecessor's UID, from its bind on
@@ -130,6 +131,11 @@ class Pod:
         return self.ours or self.observed
 
     @property
+    def guards_its_node(self) -> bool:
+        """Whether its ceiling holds for its neighbours. A pod on its way out has no headroom to guard."""
+        return (self.ours or self.observed) and not self.info.terminating
+
+    @property
     def is_pending(self) -> bool:
         return not (self.info.node or self.info.terminating or self.is_expected)
 
@@ -145,6 +151,20 @@ class Pod:
     @property
     def is_binding(self) -> bool:
         return self.reservation is not None and self.reservation.kind is ReservationKind.BINDING
+
+
+def usage_of(pod: Pod) -> Amounts:
+    """Returns the pod's last reading, or else its estimate."""
+    cpu, memory = pod.usage or (None, None)
+    return pod.estimate[0] if cpu is None else round(cpu), pod.estimate[1] if memory is None else round(
+        memory
+    )
+
+
+def replacement_estimate(pod: Pod) -> Amounts:
+    """Returns what the pod would count for on another node. Its load may follow it there."""
+    cpu, memory = usage_of(pod)
+    return max(cpu, pod.estimate[0]), max(memory, pod.estimate[1])
 
 
 def request_or_default(request: Amounts) -> Amounts:
@@ -175,7 +195,7 @@ def group_of(info: PodInfo, settings: PodPolicy, revision_labels: Sequence[str])
 def recurs(info: PodInfo) -> bool:
     """False for what is usually run once under its name, such as a Job that no CronJob made."""
     if not info.is_controlled_by("Job"):
-        return info.controller is None or not info.runs_to_completion
+        return info.controller is None or not info.template.runs_to_completion
     return info.controller is not None and bool(_CRON_SUFFIX.search(info.controller.name))
 
 
@@ -197,7 +217,7 @@ def profile_key_of(
 ) -> ProfileKey:
     labels = (*revision_labels, *_BUILT_IN_REVISION_LABELS)
     revision = next(filter(None, map(info.labels.get, labels)), "")
-    images = 0 if revision else info.images
+    images = 0 if revision else info.template.images
     return ProfileKey(workload, revision, images, size_of(info.request), settings.estimate != (None, None))
 
 

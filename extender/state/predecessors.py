@@ -88,7 +88,7 @@ class Predecessors:
         key = pod.profile_key
         by_key = self._pods.get(key.workload, {}) if key and key.revision else {}
         others = [pods for other, pods in by_key.items() if key and other.revision not in ("", key.revision)]
-        if not others or keeps_its_name(pod) or pod.info.runs_to_completion or pod.stays_on_its_node:
+        if not others or keeps_its_name(pod) or pod.info.template.runs_to_completion or pod.stays_on_its_node:
             return []
         siblings = self._siblings(pod)
         taken = {each.replaces for each in siblings}
@@ -127,7 +127,7 @@ class Predecessors:
     def note_leaving(self, pod: Pod, fresh_since: float, now: float) -> None:
         """Call it once, when a pod starts to terminate or is gone without that."""
         info = pod.info
-        is_finished = info.runs_to_completion and not (info.terminating or info.disruption)
+        is_finished = info.template.runs_to_completion and not (info.terminating or info.disruption)
         # The place of a pod that made room belongs to the pod that it made room for.
         has_made_room = pod.makes_room or info.disruption.startswith("Preemption")
         if not (info.node and pod.workload) or is_finished or has_made_room or pod.stays_on_its_node:

@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 from operator import attrgetter
-from typing import TYPE_CHECKING
 
 from extender.policy.adjustments import NO_ADJUSTMENTS
 from extender.policy.changes import rediscovered_namespaces, regrouped_namespaces
@@ -22,23 +21,21 @@ from extender.policy.slo_index import SloIndex
 from extender.state.groups import Place, Regrouping
 from extender.state.namespaces import settings_of
 from extender.state.nodes import pool_labels
+from extender.state.pod_cache import PodCache
 from extender.state.pods import Pod, group_of
-
-if TYPE_CHECKING:
-    from extender.state.cluster import Cluster
 
 MAX_AT_ONCE = 200  # pods
 _classification = attrgetter("settings", "group", "profile_key", "observed")
 
 
 class Reclassification:
-    def __init__(self, cluster: "Cluster") -> None:
+    def __init__(self, cluster: PodCache) -> None:
         self.written = cluster.policy  # without the discovered SLOs
         self.relabelled: set[str] = set()  # large namespaces whose new labels wait for `change`
         self._cluster = cluster
         self._namespaces: dict[str, NamespaceInfo | None] = {}  # as the rules in force see them
         self._next_namespaces: dict[str, NamespaceInfo | None] = {}
-        self.resolver = self._next_resolver = Resolver(cluster.policy, NO_ADJUSTMENTS, self._namespaces)
+        cluster.resolver = self._next_resolver = Resolver(cluster.policy, NO_ADJUSTMENTS, self._namespaces)
         self._outdated_unbound: set[Pod] = set()
         self._outdated_nodes: list[str] = []
         self._outdated_namespaces: set[str] = set()
@@ -83,7 +80,9 @@ class Reclassification:
         is_edit, self.written = written is not self.written, written
         cluster.policy, cluster.discovery.slos = policy, discovered
         cluster.policy_version = version or cluster.policy_version
-        self.resolver = self._next_resolver = resolver.adjusted(cluster.adjustments, self._namespaces)
+        self._cluster.resolver = self._next_resolver = resolver.adjusted(
+            cluster.adjustments, self._namespaces
+        )
         self._namespaces |= relabelled
         reached |= relabelled.keys()
         relabelled.clear()
@@ -95,7 +94,7 @@ class Reclassification:
             list(self.catch_up())
 
     def adjustments_changed(self) -> None:
-        self.resolver = self.resolver.adjusted(self._cluster.adjustments, self._namespaces)
+        self._cluster.resolver = self._cluster.resolver.adjusted(self._cluster.adjustments, self._namespaces)
         self._outdate(None)
 
     def namespace_changed(self, name: str) -> None:
@@ -103,7 +102,8 @@ class Reclassification:
         before, info = self._namespaces.get(name), cluster.namespaces.get(name)
         is_relabelled = labels_of(name, before) != labels_of(name, info)
         may_regroup = name in self._next_namespaces or (
-            is_relabelled and (self.resolver.selects_namespaces or self._next_resolver.selects_namespaces)
+            is_relabelled
+            and (self._cluster.resolver.selects_namespaces or self._next_resolver.selects_namespaces)
         )
         is_small = len(cluster.pods_by_name.get(name, ())) <= MAX_AT_ONCE
         if may_regroup and not is_small:
@@ -119,7 +119,9 @@ class Reclassification:
                 self._reclassify(pod)
                 if cluster.groups.regrouping:
                     cluster.groups.regrouping.examine(pod)
-        elif settings_of(before) != settings_of(info) or (is_relabelled and self.resolver.restricts_classes):
+        elif settings_of(before) != settings_of(info) or (
+            is_relabelled and self._cluster.resolver.restricts_classes
+        ):
             self._outdate([name])
 
     def refresh(self, pod: Pod) -> None:

@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 from extender._native.kernels import Columns
 from extender._native.totals import Totals
+from extender.state.node_columns import NodeColumns
+from extender.state.node_info import PREFER_NO_SCHEDULE, NodeInfo
+from extender.state.pods import Expected, Pod
 from extender.state.profiles import HOURS_A_DAY
 
 NO_ZONE = 0
@@ -33,7 +36,6 @@ class NodeTable:
         self.stated = np.zeros((2, size))  # without, as kube-scheduler's filter counts them
         self.pods = np.zeros(size, np.int32)
         self.workload_pods = np.zeros(size, np.int32)  # neither static nor of a DaemonSet
-        self.version = np.zeros(size, np.int64)  # that of the nodes, when this one last changed
         self.capacity = np.zeros((2, size))
         # By each resource that a node lists: a line for what is allocatable, and one for what is requested.
         self.others: dict[str, NDArray[np.float64]] = {"pods": np.zeros((2, size))}
@@ -46,6 +48,7 @@ class NodeTable:
         self.forecast_pods = np.zeros((2, size), np.int32)
         self.explained = np.zeros((2, size))  # their part of `measured` and `in_flight`
         self.forecast = np.zeros((size, 2, HOURS_A_DAY))  # rows first: a node's hours are read together
+        self.nodes = NodeColumns(size)
         self.columns = Columns(self)
         self.totals = Totals(self)
 
@@ -58,21 +61,40 @@ class NodeTable:
         for name, column in vars(self).items():
             if column is self.forecast:
                 larger.forecast[: len(self)] = column
-            elif isinstance(column, np.ndarray):
+            elif isinstance(column, np.ndarray) and column.base is None:
                 getattr(larger, name)[..., : len(self)] = column
         for name, column in self.others.items():
             larger.others[name] = np.pad(column, ((0, 0), (0, len(larger) - len(self))))
+        larger.nodes = self.nodes.copy(len(larger))
         return larger
+
+    def describe(self, row: int, node: NodeInfo | None) -> None:
+        for column in self.others.values():
+            column[0, row] = 0
+        for name, amount in node.others.items() if node else ():
+            if name not in self.others:
+                self.others[name] = np.zeros((2, len(self)))
+            self.others[name][0, row] = amount
+        self.nodes.put(row, node)
+        self.capacity[:, row], self.allocatable[:, row] = (
+            (node.capacity, node.allocatable) if node else (0, 0)
+        )
+        self.soft_tainted[row] = any(
+            each.effect == PREFER_NO_SCHEDULE for each in (node.taints if node else ())
+        )
+
+    def count_expected(self, row: int, pod: Pod, expected: Expected, sign: int) -> None:
+        estimate, is_workload = expected.unstated_estimate, not pod.stays_on_its_node
+        self.totals.count(row, estimate, pod.request, pod.info.request, expected.forecasts, is_workload, sign)
+
+    def count_other_requests(self, row: int, pod: Pod, sign: int) -> None:
+        node = self.nodes.infos[row]
+        for name, amount in pod.info.template.other_requests:
+            if node and name in node.others:  # or any pod could add a column
+                self.others[name][1, row] += sign * amount
 
     def known_rows(self) -> Rows:
         return np.flatnonzero(self.allocatable.all(axis=0)).astype(np.int32)
-
-    def shares(self, fresh_since: float) -> NDArray[np.float64]:
-        """Measured load as a share of allocatable. NaN without a fresh sample, which no comparison meets."""
-        is_known = (self.sampled_at >= fresh_since) & (self.allocatable > 0)
-        return np.divide(
-            self.measured, self.allocatable, np.full_like(self.measured, math.nan), where=is_known
-        )
 
     def forget_sample(self, row: int) -> None:
         self.measured[:, row] = self.departed[:, row] = 0

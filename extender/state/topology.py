@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from extender.state.node_info import NodeInfo
+from extender.state.selectors import NAME_FIELD
 from extender.state.table import NO_ZONE
-
-NAME_FIELD = "metadata.name"
 
 Label = tuple[str, str]
 

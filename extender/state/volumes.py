@@ -1,20 +1,32 @@
 """What a pod's volumes say about where it can go."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from extender.state.fields import Json, section, sections, strings, text
+from extender.state.fields import Json, section, sections, shared, strings, text
 from extender.state.limits import LONGEST_NAME
 from extender.state.node_info import NodeInfo
+from extender.state.pod_index import add_count
 from extender.state.pod_info import PodInfo
+from extender.state.selectors import ANY_NODE, Expression, Expressions, read_node_terms, read_strings
 from extender.state.table import NO_ZONE
 from extender.state.topology import Label, Topology, labels_and_name
 
+_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
-_ZONE_LABELS = ("topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone")
+ZONE_LABELS = ("topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone")
+REGION_LABELS = ("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region")
+# Each in-tree kind of disk, with its provisioner and the CSI driver that now attaches it.
+_IN_TREE = {
+    "awsElasticBlockStore": ("kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
+    "gcePersistentDisk": ("kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
+    "azureDisk": ("kubernetes.io/azure-disk", "disk.csi.azure.com"),
+    "cinder": ("kubernetes.io/cinder", "cinder.csi.openstack.org"),
+    "vsphereVolume": ("kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com"),
+}
 
 # A node must have, for every key, one of the values.
-Term = tuple[tuple[str, tuple[str, ...]], ...]
+Term = tuple[tuple[str, frozenset[str]], ...]
 ClaimKey = tuple[str, str]
 NO_CLAIM = ("", "")
 
@@ -23,12 +35,37 @@ class Claim(NamedTuple):
     uid: str
     volume: str
     selected_node: str
+    storage_class: str
+    access_modes: frozenset[str]
+    is_ephemeral: bool  # it is deleted with its pod
+    terminating: bool
 
 
 class Volume(NamedTuple):
     uid: str
     claim: ClaimKey
-    terms: tuple[Term, ...]  # any one will do; none means that every node will
+    storage_class: str
+    driver: str  # the CSI driver that attaches it, if any
+    handle: str
+    node_affinity: tuple[Expressions, ...]
+    zone_labels: Expressions  # older provisioners set these in place of an affinity
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """The labels that tie it to some nodes. Any one term will do; none means that every node will."""
+        if self.node_affinity != ANY_NODE:
+            return tuple(
+                tuple((each.key, each.values) for each in term if each.needs_a_value)
+                for term in self.node_affinity
+            )
+        zones = [each.values for each in self.zone_labels if each.key in ZONE_LABELS]
+        return tuple(((key, values),) for values in zones for key in ZONE_LABELS)
+
+
+class StorageClass(NamedTuple):
+    driver: str  # empty if it makes no volumes
+    waits_for_a_pod: bool
+    allowed_topologies: tuple[Expressions, ...]
 
 
 class Ties(NamedTuple):
@@ -38,40 +75,56 @@ class Ties(NamedTuple):
 
 
 def read_claim(claim: Json) -> Claim:
-    metadata = claim["metadata"]
+    metadata, spec = claim["metadata"], section(claim, "spec", "claim")
+    annotations = section(metadata, "annotations", "claim")
+    storage_class = text(annotations, _CLASS_ANNOTATION, "claim") or text(spec, "storageClassName", "claim")
     return Claim(
         uid=metadata["uid"],
-        volume=text(section(claim, "spec", "claim"), "volumeName", "claim.spec")[:LONGEST_NAME],
-        selected_node=text(section(metadata, "annotations", "claim"), _SELECTED_NODE, "claim.annotations")[
-            :LONGEST_NAME
-        ],
+        volume=text(spec, "volumeName", "claim.spec")[:LONGEST_NAME],
+        selected_node=shared(text(annotations, _SELECTED_NODE, "claim.annotations")[:LONGEST_NAME]),
+        storage_class=shared(storage_class[:LONGEST_NAME]),
+        access_modes=shared(frozenset(read_strings(spec, "accessModes", "claim.spec"))),
+        is_ephemeral=any(
+            each.get("kind") == "Pod" for each in sections(metadata, "ownerReferences", "claim")
+        ),
+        terminating=metadata.get("deletionTimestamp") is not None,
     )
 
 
 def read_volume(volume: Json) -> Volume:
     metadata, spec = volume["metadata"], section(volume, "spec", "volume")
-    required = section(section(spec, "nodeAffinity", "volume"), "required", "volume")
-    terms = tuple(
-        tuple(
-            (rule["key"], tuple(rule["values"]))
-            for key in ("matchExpressions", "matchFields")
-            for rule in sections(term, key, "volume")
-            if rule["operator"] == "In"
-        )
-        for term in sections(required, "nodeSelectorTerms", "volume")
+    claim, csi = section(spec, "claimRef", "volume"), section(spec, "csi", "volume")
+    labels = strings(metadata, "labels", "volume")
+    in_tree = next((driver for kind, (_, driver) in _IN_TREE.items() if kind in spec), "")
+    # The zones of a regional disk are joined with two underscores.
+    zones = (
+        Expression(key, "In", frozenset(labels[key].split("__")))
+        for key in ZONE_LABELS + REGION_LABELS
+        if key in labels
     )
-    claim = section(spec, "claimRef", "volume")
     return Volume(
         uid=metadata["uid"],
         claim=(claim.get("namespace", ""), claim.get("name", "")),
-        terms=terms or _terms_from_labels(strings(metadata, "labels", "volume")),
+        storage_class=shared(text(spec, "storageClassName", "volume")),
+        driver=shared(text(csi, "driver", "volume") or in_tree),
+        handle=text(csi, "volumeHandle", "volume") or metadata["uid"],
+        node_affinity=shared(read_node_terms(section(spec, "nodeAffinity", "volume"), "required", "volume")),
+        zone_labels=shared(tuple(zones)),
     )
 
 
-def _terms_from_labels(labels: Mapping[str, str]) -> tuple[Term, ...]:
-    """Older provisioners label the volume instead, and join the zones of a regional disk with `__`."""
-    zones = tuple(zone for key in _ZONE_LABELS if key in labels for zone in labels[key].split("__"))
-    return tuple(((key, zones),) for key in _ZONE_LABELS) if zones else ()
+def read_storage_class(storage_class: Json) -> StorageClass:
+    provisioner = text(storage_class, "provisioner", "StorageClass")
+    drivers = dict(_IN_TREE.values()) | {"kubernetes.io/no-provisioner": ""}
+    allowed = tuple(
+        tuple(
+            Expression(each["key"], "In", frozenset(each["values"]))
+            for each in sections(term, "matchLabelExpressions", "StorageClass")
+        )
+        for term in sections(storage_class, "allowedTopologies", "StorageClass")
+    )
+    waits = storage_class.get("volumeBindingMode") == "WaitForFirstConsumer"
+    return StorageClass(drivers.get(provisioner, provisioner), waits, allowed or ANY_NODE)
 
 
 def _labels_in(volume: Volume | None) -> set[Label]:
@@ -79,7 +132,7 @@ def _labels_in(volume: Volume | None) -> set[Label]:
     return {(key, value) for term in terms for key, values in term for value in values}
 
 
-def _is_zonal(key: str, zone_label: str) -> bool:
+def is_zonal_key(key: str, zone_label: str) -> bool:
     """Each CSI driver has its own key, such as topology.ebs.csi.aws.com/zone."""
     return key == zone_label or key.lower().endswith(("zone", "region"))
 
@@ -88,11 +141,18 @@ class Volumes:
     def __init__(self, topology: Topology) -> None:
         self.claims: dict[ClaimKey, Claim] = {}
         self.volumes: dict[str, Volume] = {}
+        self.classes: dict[str, StorageClass] = {}
+        self.tracks_capacity: dict[str, bool] = {}  # by CSI driver
+        self.unclaimed: dict[str, int] = {}  # volumes, by class
         self._topology = topology
         self._volumes_by_label: dict[Label, set[str]] = {}
 
     def put(self, name: str, volume: Volume | None) -> None:
-        for label in _labels_in(self.volumes.pop(name, None)):
+        old = self.volumes.pop(name, None)
+        for each, sign in ((old, -1), (volume, 1)):
+            if each and each.claim == NO_CLAIM:
+                add_count(self.unclaimed, each.storage_class, sign)
+        for label in _labels_in(old):
             self._volumes_by_label[label].remove(name)
             if not self._volumes_by_label[label]:
                 del self._volumes_by_label[label]
@@ -113,11 +173,20 @@ class Volumes:
     def claims_asking_for(self, labels: Iterable[Label]) -> Iterator[ClaimKey]:
         return (self.volumes[name].claim for label in labels for name in self._volumes_by_label[label])
 
+    def claims_of(self, pod: PodInfo) -> dict[ClaimKey, Claim | None]:
+        """Returns the claims that the pod needs on its next node, where an ephemeral one is made anew."""
+        found = {(pod.namespace, name): self.claims.get((pod.namespace, name)) for name in pod.claims}
+        return {
+            key: claim._replace(volume="", selected_node="")
+            if pod.node and claim and claim.is_ephemeral
+            else claim
+            for key, claim in found.items()
+        }
+
     def ties_of(self, pod: PodInfo) -> Ties:
         zones: set[int] | None = None
         selected_node, unbound = "", False
-        for name in pod.claims:
-            claim = self.claims.get((pod.namespace, name))
+        for claim in self.claims_of(pod).values():
             volume = self.volumes.get(claim.volume) if claim else None
             if volume is None:
                 unbound = True
@@ -129,11 +198,10 @@ class Volumes:
     def local_nodes(self, pod: PodInfo, zone_label: str) -> set[str] | None:
         """The nodes that its bound volumes allow, where those name nodes and not just a zone."""
         allowed: set[str] | None = None
-        for name in pod.claims:
-            claim = self.claims.get((pod.namespace, name))
+        for claim in self.claims_of(pod).values():
             volume = self.volumes.get(claim.volume) if claim else None
             terms = (
-                [[rule for rule in term if not _is_zonal(rule[0], zone_label)] for term in volume.terms]
+                [[rule for rule in term if not is_zonal_key(rule[0], zone_label)] for term in volume.terms]
                 if volume
                 else []
             )

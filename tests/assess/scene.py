@@ -12,6 +12,7 @@ from tests.support.past import SCRAPE_SECONDS, _as_snappy, _series
 GIB = 2**30
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 LISTS = ("nodes", "pods", "namespaces", "persistentvolumeclaims", "persistentvolumes")
+STORAGE = ("storageclasses", "csinodes", "csidrivers")
 
 
 def replica(workload, number, node, *, kind="ReplicaSet", labels=None, **keywords):
@@ -33,9 +34,9 @@ def running_since(moment):
     return {"phase": "Running", "startTime": since, "conditions": conditions}
 
 
-def reader(lab, name, lists=LISTS, metrics=("nodes", "pods")):
+def reader(lab, name, lists=LISTS, metrics=("nodes", "pods"), storage=STORAGE):
     """The kubeconfig of a user who may list these, and do nothing else."""
-    groups = {"": lists, "metrics.k8s.io": metrics}
+    groups = {"": lists, "storage.k8s.io": storage, "metrics.k8s.io": metrics}
     rules = [
         {"apiGroups": [group], "resources": names, "verbs": ["list"]}
         for group, names in groups.items()

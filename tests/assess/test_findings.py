@@ -1,10 +1,10 @@
-"""What follows from a snapshot. Nodes have 4 cores, and the first letter of a node's name is its zone."""
+"""What follows from a inventory. Nodes have 4 cores, and the first letter of a node's name is its zone."""
 
 import numpy as np
 import pytest
 
-from extender.assess.assessment import assess_snapshot
-from extender.assess.snapshot import History, Snapshot
+from extender.assess.assessment import assess_inventory
+from extender.assess.inventory import History, Inventory
 from extender.assess.starter import written
 from extender.lab import objects
 from extender.policy.advice import policy_warnings
@@ -18,27 +18,32 @@ TAINTED = {"taints": [{"key": "dedicated", "effect": "NoSchedule"}]}
 CAP_OF_TWO = "slos: [{name: web, namespace: shop, maxPodsPerZone: 2}]"
 
 
-def snapshot_of(loads, pods=(), policy="", nodes=None, namespaces=(), uses=None):
+def inventory_of(loads, pods=(), policy="", nodes=None, namespaces=(), uses=None):
     """`loads` are percent of CPU, or None for no sample. `uses` are millicores by app."""
-    snapshot = Snapshot(load_policy(policy), START, UsageSource.METRICS_API)
+    inventory = Inventory(load_policy(policy), START, UsageSource.METRICS_API)
     for name, labels in dict(namespaces).items():
-        snapshot.add_namespace({"metadata": {"name": name, "labels": labels}})
+        inventory.sinks["namespaces"].upsert({"metadata": {"name": name, "uid": name, "labels": labels}})
     for name, load in loads.items():
-        snapshot.add_node(objects.node(name, **{"zone": name[0], **(nodes or {}).get(name, {})}))
+        inventory.sinks["nodes"].upsert(
+            objects.node(name, **{"zone": name[0], **(nodes or {}).get(name, {})})
+        )
         for resource, used in () if load is None else ((CPU, 40 * load), (MEMORY, GIB)):
-            snapshot.cluster.nodes.record(NodeSample(name, resource, used, START), START)
+            inventory.cluster.nodes.record(NodeSample(name, resource, used, START), START)
     for pod in pods:
-        snapshot.add_pod(pod | ({"status": running_since(START - 3600)} if pod["spec"]["nodeName"] else {}))
+        pod["metadata"]["uid"] = "{namespace}/{name}".format(**pod["metadata"])
+        inventory.sinks["pods"].upsert(
+            pod | ({"status": running_since(START - 3600)} if pod["spec"]["nodeName"] else {})
+        )
     for pod in (pod["metadata"] for pod in pods):
         if used := (uses or {}).get(pod["labels"]["app"]):
-            snapshot.cluster.record_pod_usage(
+            inventory.cluster.record_pod_usage(
                 pod["namespace"], [PodSample(pod["name"], used, 2**26, START)], START
             )
-    return snapshot
+    return inventory
 
 
 def assessed(*arguments, **keywords):
-    return assess_snapshot(snapshot_of(*arguments, **keywords))
+    return assess_inventory(inventory_of(*arguments, **keywords))
 
 
 def web(*nodes, **keywords):
@@ -193,11 +198,11 @@ def test_the_starter_policy_has_no_cap_that_would_strand_pods_or_catch_a_neighbo
     [(1, 0.2, "NothingHot"), (8, 0.2, "WouldHelp"), (8, 0.79, "NeedsNodes")],
 )
 def test_past_heat_is_set_against_the_room_at_that_time(hot_steps, other, verdict):
-    snapshot = snapshot_of({"a1": 20, "b1": 20}, web("a1"))
-    shares = np.full((2, len(snapshot.cluster.nodes.table), 96), np.nan)
+    inventory = inventory_of({"a1": 20, "b1": 20}, web("a1"))
+    shares = np.full((2, len(inventory.cluster.nodes.table), 96), np.nan)
     shares[:, :2] = 0.2
     shares[CPU, :2, :hot_steps] = [[0.95], [other]]
-    snapshot.history = History(shares, 900)
-    found = assess_snapshot(snapshot)
+    inventory.history = History(shares, 900)
+    found = assess_inventory(inventory)
     assert (found.verdict, found.coverage.history_hours) == (verdict, 24)
     assert [node.hot_hours for node in found.hot_nodes] == [2] * (hot_steps > 1)

@@ -15,7 +15,7 @@ from extender.lab.cluster import Lab
 from extender.lab.kubelets import MANUAL
 from extender.lab.metrics_api import METRICS_PATH
 from extender.lab.waiting import wait_for
-from tests.assess.scene import LISTS, prometheus_with_nodes, reader, replica, running_since
+from tests.assess.scene import LISTS, STORAGE, prometheus_with_nodes, reader, replica, running_since
 from tests.support.cli import app
 
 PAGE = (Path(__file__).parents[2] / "docs/getting-started/assess.md").read_text()
@@ -105,15 +105,15 @@ def test_it_finds_the_hot_node_with_lists_alone(lab, monkeypatch):
     events = [json.loads(line) for line in (lab.logs / "audit.json").read_text().splitlines()]
     events = [event for event in events if "objectRef" in event]  # any user may read discovery
     assert {event["verb"] for event in events} == {"list"}
-    assert {event["objectRef"]["resource"] for event in events} == set(LISTS)
+    assert {event["objectRef"]["resource"] for event in events} == {*LISTS, *STORAGE}
 
 
 def test_the_page_shows_real_output_and_enough_rights(lab):
     shown = "\n".join(line.rstrip() for line in run(lab.reader).stdout.splitlines())
     assert shown in PAGE, shown
     role = yaml.safe_load(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
-    lists, metrics = (rule["resources"] for rule in role["rules"])
-    assert found_by(reader(lab, "documented", lists, metrics))["gaps"] == []
+    lists, storage, metrics = (rule["resources"] for rule in role["rules"])
+    assert found_by(reader(lab, "documented", lists, metrics, storage))["gaps"] == []
 
 
 def test_validate_accepts_the_starter_policy(lab):

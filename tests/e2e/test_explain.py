@@ -64,13 +64,13 @@ def test_a_refused_pod_gets_the_numbers_and_then_its_decision(cluster, explain):
     assert f"runners-up  {cluster.node_name('a1')} (" in printed
 
 
-def test_a_rule_that_is_not_modelled_comes_with_the_schedulers_message(cluster, explain):
+def test_a_pod_affinity_is_explained_beside_the_schedulers_message(cluster, explain):
     cluster.add_nodes(a1=10)
     term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "absent"}}}
     cluster.run("web", affinity={"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}})
     cluster.settle("web", 0, waiting=1)
     printed = explain("web").stdout
-    assert "The scheduler also applies: required pod affinity." in printed
+    assert "Start a pod that the rule selects" in printed
     assert "didn't match pod affinity rules" in printed
 
 

@@ -16,7 +16,7 @@ def explain(world, manifest, *, live=False):
             reader.consider(pod)
         subject = reader.subject(world.cluster)
     explanation = Explanation(world.placer, subject, 5, frozenset())
-    for _ in (*explanation.screen(), *explanation.conclude(world.now)):
+    for _ in explanation.write(world.now):
         pass
     return explanation.response
 

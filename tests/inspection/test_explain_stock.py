@@ -143,11 +143,10 @@ def test_a_wrong_scheduler_name_is_the_cause_and_a_missing_one_a_warning():
 def test_a_rule_that_is_not_modelled_is_named_beside_the_schedulers_message():
     world = World()
     world.node("a")
-    rule = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "kubernetes.io/hostname"}]}
-    manifest = objects.pod("p", affinity={"podAffinity": rule})
+    manifest = objects.pod("p", resourceClaims=[{"name": "gpu"}])
     manifest["status"] = {"conditions": [{"type": "PodScheduled", "status": "False", "message": "0/1 nodes"}]}
     answer = explain(world, manifest, live=True)
-    assert (answer.not_modelled, answer.scheduler_message) == (["required pod affinity"], "0/1 nodes")
+    assert (answer.not_modelled, answer.scheduler_message) == (["resource claims"], "0/1 nodes")
     assert "is Pending" in answer.summary
     assert "not modelled" in answer.summary
 

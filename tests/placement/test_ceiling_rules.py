@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.placement.demand import Verdict
+from extender.evaluation.demand import Verdict
 from extender.policy.load import load_policy
 from tests.support.world import CRITICAL, START, World, pod, replica
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.placement.evaluator import LastResort
+from extender.evaluation.evaluator import LastResort
 from extender.state.samples import CPU, MEMORY
 from tests.support.world import CRITICAL, FIELD_NODE, GIB, START, World, pod, replica
 

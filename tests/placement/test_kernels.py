@@ -12,8 +12,8 @@ import pytest
 
 from bench import reference
 from extender._native import kernels
-from extender.placement.demand import Demand, Scorer, Verdict
-from extender.placement.evaluator import Evaluator
+from extender.evaluation.demand import Demand, Scorer, Verdict
+from extender.evaluation.evaluator import Evaluator
 from extender.state.profiles import Forecast
 from extender.state.table import NodeTable
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.placement.evaluator import LastResort
+from extender.evaluation.evaluator import LastResort
 from tests.support.world import CRITICAL, FIELD_NODE, START, World, pod
 
 HOST = "kubernetes.io/hostname"

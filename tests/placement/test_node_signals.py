@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.placement.demand import Verdict
+from extender.evaluation.demand import Verdict
 from extender.policy.errors import PolicyError
 from extender.policy.load import load_policy
 from tests.controllers.rebalancing.scene import Scene

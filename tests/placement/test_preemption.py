@@ -6,9 +6,9 @@ import pytest
 from extender.controllers.protection.rules.budgets import Protection
 from extender.controllers.scheduling.preempt import PreemptVerb
 from extender.controllers.scheduling.requests import read_preempt
+from extender.evaluation.demand import SYSTEM_CRITICAL_PRIORITY
 from extender.kube.events import Events
 from extender.lab import objects
-from extender.placement.demand import SYSTEM_CRITICAL_PRIORITY
 from extender.placement.preemption import Candidate, Preemptor, Veto
 from extender.runtime import Clock, Metrics
 from extender.state.fields import Malformed

@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.placement.evaluator import LastResort
+from extender.evaluation.evaluator import LastResort
 from extender.policy.load import load_policy
 from extender.state.node_info import HOT_TAINT_KEY, Taint
 from tests.support.world import CRITICAL, FIELD_NODE, GIB, START, World, pod, replica

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from extender.placement.demand import Verdict
+from extender.evaluation.demand import Verdict
 from extender.policy.load import load_policy
 from tests.support.world import CRITICAL, START, World, capped, pod
 

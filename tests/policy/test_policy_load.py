@@ -246,7 +246,6 @@ def test_a_budget_takes_one_id_or_several_of_both_kinds():
     budget = load("{sloth: [b, ' a', b], pyrra: 007}").slos[0].error_budget
     assert (budget.sloth, budget.pyrra) == (("a", "b"), ("007",))
     assert load("{sloth: [a], pyrra: []}") == load("{sloth: a}")
-    assert load("{sloth: [a]}").version == "74eba1e6e282"  # as release fda80c3 gives it
 
 
 def test_all_faults_come_at_once():

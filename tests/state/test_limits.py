@@ -7,11 +7,14 @@ import sys
 import pytest
 
 from bench.careless import team
-from extender.placement.what_if import unmodelled
-from extender.policy.pod_keys import CLASS_KEY, ESTIMATE_KEYS, WARM_UP_KEY
+from extender.lab import objects
+from extender.policy.pod_keys import CLASS_KEY, ESTIMATE_KEYS, PLACEHOLDER_KEY, WARM_UP_KEY
+from extender.simulation.diagnosis import Unknown
+from extender.simulation.simulator import Simulator
 from extender.state.namespaces import Unadoptable, why_unadoptable
 from extender.state.pod_info import read_pod
 from extender.state.samples import PodSample
+from extender.state.scheduling_rules import REQUIRED
 from tests.support.world import CRITICAL, FIELD_NODE, START, World, capped, pod, replica
 
 HUGE = {ESTIMATE_KEYS[0]: "500", WARM_UP_KEY: "1h"}
@@ -36,7 +39,7 @@ def test_a_pod_past_a_limit_keeps_its_settings_and_is_neither_adopted_nor_moved(
     assert info.over_limit.startswith(limit) and len(repr(info)) < 10_000
     assert described.settings.class_name == "batch"
     assert why_unadoptable(info._replace(scheduler="default-scheduler")) is Unadoptable.OVER_LIMIT
-    assert unmodelled(world.cluster, described)
+    assert Unknown.RULES in Simulator(world.cluster).filter(described).unknown
 
 
 def test_of_too_many_labels_those_that_name_the_workload_are_kept():
@@ -65,6 +68,37 @@ def test_nothing_large_outlives_a_pod(slip):
     before = come_and_go()
     assert come_and_go() - before < 10 * 100
     assert world.cluster.nodes.table.others.keys() == {"pods"}
+
+
+def test_replicas_share_even_a_large_rule():
+    values = [f"{number:x}" for number in range(4000)]
+    term = {"labelSelector": {"matchExpressions": [{"key": "app", "operator": "In", "values": values}]}}
+    affinity, world = {"podAntiAffinity": {REQUIRED: [term | {"topologyKey": "zone"}]}}, World()
+
+    def blocks_with(*numbers):
+        for number in numbers:
+            assert not world.put(pod(f"db-{number}", affinity=affinity, nodeName="a")).over_limit
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = blocks_with(0)
+    assert blocks_with(*range(1, 101)) - before < 100 * 50
+
+
+def test_only_our_own_placeholder_may_name_every_node():
+    rule = {
+        "key": "kubernetes.io/hostname",
+        "operator": "NotIn",
+        "values": [f"node-{n}" for n in range(5000)],
+    }
+    affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}}}
+    limits = [
+        read_pod(
+            objects.pod("p", namespace, labels={PLACEHOLDER_KEY: "x"}, affinity=affinity), {"ours"}
+        ).over_limit
+        for namespace in ("theirs", "ours")
+    ]
+    assert list(map(bool, limits)) == [True, False]
 
 
 def idle():

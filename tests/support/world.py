@@ -1,7 +1,7 @@
 """The core with no I/O, on a clock that the test moves."""
 
+from extender.evaluation.demand import Verdict
 from extender.lab import objects
-from extender.placement.demand import Verdict
 from extender.placement.placer import Placer
 from extender.policy.load import load_policy
 from extender.quantity import format_time

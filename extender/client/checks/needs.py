@@ -42,6 +42,9 @@ def needs_of(deployment: Json, status: GetStatusResponse | None, policy: Policy)
 def _of_extender(deployment: Json, status: GetStatusResponse | None) -> Iterator[Need]:
     for resource in ("namespaces", "nodes", "pods", "persistentvolumeclaims", "persistentvolumes"):
         yield Need("see the cluster", "list watch", resource)
+    for resource in ("storageclasses", "csinodes", "csidrivers"):
+        yield Need("see where volumes can go", "list watch", f"{resource}.storage.k8s.io")
+    yield Need("see which resources devices serve", "list watch", "deviceclasses.resource.k8s.io")
     yield Need("bind pods", "create", "pods/binding")
     yield Need("wake refused pods", "get patch", "pods")
     yield Need("write Events", "create", "events")

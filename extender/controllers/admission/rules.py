@@ -26,6 +26,13 @@ def is_stalled(cluster: Cluster, last_bound_at: float, now: float) -> bool:
 
 
 def _waits_only_for_us(pod: PodInfo) -> bool:
-    if pod.unschedulable or pod.gated or pod.claims or pod.has_device_claims or pod.in_gang or pod.over_limit:
+    if (
+        pod.unschedulable
+        or pod.gated
+        or pod.claims
+        or pod.template.has_device_claims
+        or pod.template.in_gang
+        or pod.over_limit
+    ):
         return False
     return not pod.scheduler_message or any(each in pod.scheduler_message for each in _OUR_ERRORS)

@@ -13,7 +13,6 @@ from extender.kube.client import KubeClient
 from extender.kube.events import Reference
 from extender.kube.store import Store
 from extender.placement.placer import Placer
-from extender.placement.stock.filters import StockFilters
 from extender.runtime import Clock, Controller, Metrics, Problems
 
 log = logging.getLogger(__name__)
@@ -37,11 +36,11 @@ def autoscaling_controllers(
     owner: Callable[[], Reference | None],
 ) -> list[Controller]:
     """Placeholders have this `image` and `owner`, and are kept in the namespace of the store."""
-    cluster, stock = placer.cluster, StockFilters(placer.cluster)
+    cluster = placer.cluster
     problems = Problems(log, metrics, "autoscaler_faults", "Failed writes for the autoscaler.", _PROBLEMS)
     up, down = (
-        ScaleUp(cluster, placer.waiting, stock, store.config_map.name.namespace),
-        ScaleDown(cluster, stock),
+        ScaleUp(cluster, placer.waiting, store.config_map.name.namespace),
+        ScaleDown(cluster),
     )
     return [
         ScaleUpController(cluster, up, kube, store, recorder, problems, clock, image, owner),

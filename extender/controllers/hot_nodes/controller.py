@@ -38,13 +38,10 @@ class HotNodeDetector(Controller):
         return min(self._cluster.policy.utilization.interval / 2, _MAX_PAUSE_SECONDS)
 
     def collect(self) -> Iterator[Metric]:
-        nodes, fresh_since = (
-            self._cluster.nodes,
-            self._clock.now() - self._cluster.policy.utilization.stale_after,
-        )
-        shares = nodes.table.shares(fresh_since)
+        nodes, load, now = self._cluster.nodes, self._cluster.node_load, self._clock.now()
+        shares = load.shares(now)
         exposed: Counter[tuple[str, str]] = Counter()
-        for row in np.flatnonzero((shares > nodes.table.ceiling).any(axis=0)).tolist():
+        for row in np.flatnonzero(load.is_over(now).any(axis=0)).tolist():
             node, (cpu, memory) = nodes.at(row), shares[:, row].tolist()
             for settings in (
                 pod.settings.on(node.in_pool) for pod in node.pods if pod.is_evaluated and pod.info.node

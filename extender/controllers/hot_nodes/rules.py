@@ -90,7 +90,7 @@ class HotNodes:
         """Of the nodes that are hot or tainted. A breach runs on the samples' time, and a gap ends it."""
         nodes, policy = self._cluster.nodes, self._cluster.policy
         rule, table = policy.hot_node_taint, nodes.table
-        shares = table.shares(now - policy.utilization.stale_after)
+        shares = self._cluster.node_load.shares(now)
         is_tainted = np.isin(np.arange(len(table)), [nodes.row_of[name] for name in self.tainted])
         hot_at = np.where(~is_tainted & (shares > rule.above), table.sampled_at, -math.inf).max(axis=0)
         cool_at = np.where(is_tainted & (shares < rule.below), table.sampled_at, -math.inf).min(axis=0)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from extender.controllers.observation.rules import observe
 from extender.kube.events import Events, reference_to
 from extender.placement.placer import Reserved
-from extender.placement.stock.filters import StockFilters
 from extender.runtime import Clock, Controller, Metrics
 from extender.state.cluster import Cluster
 from extender.state.pods import Pod
@@ -24,13 +23,12 @@ class Observer(Controller):
     _on_bound: Callable[[Pod, str, Reserved], None]
 
     def __post_init__(self) -> None:
-        self._stock = StockFilters(self._cluster)
         self._placements = self._metrics.counter(
             "observed_placements", "The default scheduler's placements.", **{"class": [], "verdict": []}
         )
 
     def pod_bound(self, pod: Pod, node: str) -> None:
-        found = self._is_leader() and observe(self._cluster, self._stock, pod, node, self._clock.now())
+        found = self._is_leader() and observe(self._cluster, pod, node, self._clock.now())
         if not found:
             return
         self._placements.labels(pod.settings.class_name, found.reserved.verdict.name.lower()).inc()

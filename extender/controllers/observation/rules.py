@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extender.placement.demand import Verdict
-from extender.placement.evaluation import evaluating
-from extender.placement.evaluator import passing
+from extender.evaluation.demand import Verdict
+from extender.evaluation.evaluator import passing
 from extender.placement.placer import Ranking, Reserved
-from extender.placement.refusal import describe_cause
-from extender.placement.stock.filters import StockFilters
+from extender.simulation.diagnosis import rows_in
+from extender.simulation.messages import describe_cause
+from extender.simulation.simulator import Simulator
 from extender.state.cluster import Cluster
 from extender.state.pods import Pod
 
@@ -19,15 +19,16 @@ class Observation(NamedTuple):
     objection: str  # empty if the node passes
 
 
-def observe(cluster: Cluster, stock: StockFilters, pod: Pod, node: str, now: float) -> Observation | None:
+def observe(cluster: Cluster, pod: Pod, node: str, now: float) -> Observation | None:
     """The pod must not yet count on the node. None if the node is not known."""
     found = cluster.nodes.get(node)
     if found is None or found.info is None:
         return None
-    with evaluating(cluster, pod, now) as evaluator:
-        is_open = stock.feasible(pod.info)
-        is_open[found.row] = True
-        rows = np.flatnonzero(is_open).astype(np.int32)
+    simulator = Simulator(cluster)
+    is_open = simulator.filter(pod).feasible
+    is_open[found.row] = True
+    rows = rows_in(is_open)
+    with simulator.evaluating(pod, now) as evaluator:
         verdicts, own = evaluator.verdicts(rows), np.array([found.row], np.int32)
         scores = evaluator.scores(rows, verdicts)
         verdict = Verdict(verdicts[rows == found.row][0])

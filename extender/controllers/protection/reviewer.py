@@ -13,7 +13,7 @@ from extender.policy.pod_keys import ALLOW_EVICTION_KEY
 from extender.quantity import format_time
 from extender.runtime import Clock, Metrics
 from extender.state.cluster import Cluster
-from extender.state.overloads import Overloads
+from extender.state.node_load import NodeLoad
 from extender.state.pods import Pod
 from extender.wording import percent
 
@@ -54,7 +54,7 @@ class EvictionReviewer:
     _cluster: Cluster
     _protection: Protection
     _holds: HoldController
-    _overloads: Overloads
+    _node_load: NodeLoad
     _events: Events
     _metrics: Metrics
     _clock: Clock
@@ -62,7 +62,7 @@ class EvictionReviewer:
     on_held: Callable[[Pod], None] = lambda pod: None  # or would be, in Enforce
 
     def __post_init__(self) -> None:
-        self._rules = EvictionRules(self._cluster, self._protection, self._holds.holds, self._overloads)
+        self._rules = EvictionRules(self._cluster, self._protection, self._holds.holds, self._node_load)
         self._evictions = self._metrics.counter(
             "evictions", "Evictions reviewed, without dry runs.", result=[each.value for each in Outcome]
         )

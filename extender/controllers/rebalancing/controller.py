@@ -19,7 +19,7 @@ from extender.kube.listing import NotAList
 from extender.runtime import Clock, Controller, QuietWarning, labelled, paced
 from extender.runtime.pacing import finish
 from extender.state.cluster import Cluster
-from extender.state.overloads import Overloads
+from extender.state.node_load import NodeLoad
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +35,11 @@ class OverloadDetector(Controller):
 
     name = "overloads"
 
-    _overloads: Overloads
+    _node_load: NodeLoad
     _clock: Clock
 
     async def reconcile(self) -> float:
-        self._overloads.update(self._clock.now())
+        self._node_load.update(self._clock.now())
         return _STEP_SECONDS
 
 

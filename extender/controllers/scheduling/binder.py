@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from extender.controllers.scheduling.batches import Batches
 from extender.controllers.scheduling.metrics import VerbMetrics
+from extender.evaluation.demand import REASONS
+from extender.evaluation.evaluator import LastResort
 from extender.kube.client import KubeClient
 from extender.kube.errors import ApiError, ApiUnreachable, KubeError
 from extender.kube.events import Events, reference_to
 from extender.kube.paths import object_path
-from extender.placement.demand import REASONS
-from extender.placement.evaluator import LastResort
 from extender.placement.placer import Placer, Reserved
 from extender.policy.pod_keys import REPLACES
 from extender.runtime import Clock, Controller

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from prometheus_client import Histogram, Metric
 
-from extender.placement.demand import REASONS
-from extender.placement.evaluator import LastResort
+from extender.evaluation.demand import REASONS
+from extender.evaluation.evaluator import LastResort
 from extender.placement.placer import Placer
 from extender.runtime import Metrics, family, labelled
 from extender.runtime.metrics import PREFIX

@@ -28,7 +28,7 @@ class PredecessorCheckpoints(Controller):
         self._cluster, self._clock = cluster, clock
         self._unrestored: _Stored = []
         self._was_read = False
-        self._section = store.add(Section("predecessors", _Stored, self._dump, self._load, bulky=True))
+        self._section = store.add(Section("predecessors", _Stored, self._dump, self._load))
 
     async def reconcile(self) -> float:
         while self._unrestored:
@@ -41,7 +41,7 @@ class PredecessorCheckpoints(Controller):
         """First those whose replacement waits or is slow to come, as in a paused rollout. Then the pods that
         would be stranded, were they to be restarted while no process watches."""
         cluster = self._cluster
-        fresh_since = self._clock.now() - cluster.policy.utilization.stale_after
+        fresh_since = cluster.node_load.fresh_since(self._clock.now())
         waiting = {pod.workload for pod in cluster.pending if pod.info.unschedulable}
         lasting = (
             each
@@ -50,19 +50,21 @@ class PredecessorCheckpoints(Controller):
         )
         first = sorted(lasting, key=lambda each: each.key.workload not in waiting)
         found = in_turns(first, lambda each: each.key.workload.namespace)[:MAX_STORED]
-        strict = in_turns(self._strict_on_hot_nodes(fresh_since), lambda pod: pod.info.namespace)
+        strict = in_turns(self._strict_on_hot_nodes(), lambda pod: pod.info.namespace)
         found += (
             cluster.predecessors.describe(pod, fresh_since) for pod in strict[: MAX_STORED - len(found)]
         )
         size_of = cache(cluster.predecessors.size_of)
         return [(each, size_of(each.key.workload)) for each in found] or None
 
-    def _strict_on_hot_nodes(self, fresh_since: float) -> Iterator[Pod]:
+    def _strict_on_hot_nodes(self) -> Iterator[Pod]:
         nodes, table = self._cluster.nodes, self._cluster.nodes.table
-        is_hot = (table.shares(fresh_since) > table.ceiling).any(axis=0) & (table.strict_pods > 0)
+        is_hot = self._cluster.node_load.is_over(self._clock.now()).any(axis=0) & (table.strict_pods > 0)
         for row in np.flatnonzero(is_hot)[:MAX_STORED].tolist():
             for pod in nodes.at(row).pods:
-                is_service = pod.workload and not (pod.info.runs_to_completion or pod.stays_on_its_node)
+                is_service = pod.workload and not (
+                    pod.info.template.runs_to_completion or pod.stays_on_its_node
+                )
                 if is_service and pod.ours and pod.info.node and pod.settings.relax_after == inf:
                     yield pod
 

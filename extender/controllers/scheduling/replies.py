@@ -7,8 +7,8 @@ import orjson
 
 from extender._native.wire import Names
 from extender.controllers.scheduling.requests import Offer
-from extender.placement.demand import REASONS, Verdict
-from extender.placement.evaluator import Scores, passing
+from extender.evaluation.demand import REASONS, Verdict
+from extender.evaluation.evaluator import Scores, passing
 from extender.placement.placer import Filtered
 from extender.placement.steering import INSISTENT_SCORE
 from extender.placement.waiting import SMALLEST_SAMPLE

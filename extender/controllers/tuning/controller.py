@@ -34,7 +34,7 @@ class AttainmentController(Controller):
         self._is_leader = False
         self._to_resume: Stored | None = None
         self._sections = [
-            store.add(Section(name, shape, partial(shape.of, loop), self._load, bulky=name != "tuning"))
+            store.add(Section(name, shape, partial(shape.of, loop), self._load))
             for name, shape in SECTIONS.items()
         ]
         self._violations = metrics.counter(

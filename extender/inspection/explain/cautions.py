@@ -3,28 +3,26 @@
 from collections.abc import Iterator
 
 from extender._proto.explain_pb2 import Advice
+from extender.inspection.explain import tolerations
 from extender.inspection.explain.screening import Screened, Screening
 from extender.inspection.explain.subject import Subject
 from extender.placement.caps import GROUP_HINT, is_alone_under_its_cap
-from extender.placement.stock import taints
-from extender.placement.stock.affinity import node_affinity
 from extender.state.cluster import Cluster
-from extender.state.fields import Json, section, sections
-from extender.state.node_info import Taint
+from extender.state.node_info import NO_EXECUTE, PREFER_NO_SCHEDULE, Taint
 from extender.state.pods import Pod
+from extender.state.scheduling_rules import PREFERRED
 from extender.wording import as_yaml, counted, duration
 
 _MAX_TAINTS_MENTIONED = 5
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def taint_cautions(subject: Subject, screening: Screening) -> Iterator[Advice]:
-    for position, toleration in enumerate(screening.tolerations):
-        if not subject.is_live and (why := toleration.why_invalid()):
+    for position, toleration in enumerate(screening.rules.tolerations):
+        if not subject.is_live and (why := tolerations.why_invalid(toleration)):
             yield Advice(text=f"The API server will reject tolerations[{position}]: {why}.")
     found = 0
     for taint in screening.taints:
-        for caution in () if taints.tells_state(taint) else _about_taint(taint, subject, screening):
+        for caution in () if tolerations.tells_state(taint) else _about_taint(taint, subject, screening):
             found += 1
             yield caution
         if found >= _MAX_TAINTS_MENTIONED:
@@ -32,18 +30,18 @@ def taint_cautions(subject: Subject, screening: Screening) -> Iterator[Advice]:
 
 
 def _about_taint(taint: Taint, subject: Subject, screening: Screening) -> Iterator[Advice]:
-    note, name = screening.taints[taint], taints.written(taint)
+    note, name = screening.taints[taint], str(taint)
     nodes = counted(len(note.nodes), "node")
     if miss := screening.near_miss(taint):
-        result = "the scheduler avoids" if taint.effect == taints.PREFER else "the pod is kept off"
+        result = "the scheduler avoids" if taint.effect == PREFER_NO_SCHEDULE else "the pod is kept off"
         text = f"{miss.describe(taint)}. So {result} {nodes}. The toleration below would match."
-        yield Advice(text=text, example=taints.toleration_for(taint))
+        yield Advice(text=text, example=tolerations.toleration_for(taint))
     elif not note.is_tolerated:
-        if taint.effect == taints.PREFER and any(not node.blocks for node in note.nodes):
+        if taint.effect == PREFER_NO_SCHEDULE and any(not node.blocks for node in note.nodes):
             yield Advice(text=f"The taint {name} refuses no node, but the scheduler avoids its {nodes}.")
-    elif taint.effect != taints.PREFER:
-        seconds = taints.seconds_allowed(screening.tolerations, taint)
-        if taint.effect == taints.NO_EXECUTE and seconds is not None:
+    elif taint.effect != PREFER_NO_SCHEDULE:
+        seconds = tolerations.seconds_allowed(screening.rules.tolerations, taint)
+        if taint.effect == NO_EXECUTE and seconds is not None:
             yield Advice(
                 text=f"tolerationSeconds lets the pod stay only {duration(seconds)} on the {nodes} "
                 f"tainted {name}. Then it is evicted."
@@ -54,10 +52,9 @@ def _about_taint(taint: Taint, subject: Subject, screening: Screening) -> Iterat
 def _about_pool(
     taint: Taint, pool: list[Screened], subject: Subject, screening: Screening
 ) -> Iterator[Advice]:
-    is_aimed = any(each.key and each.tolerates(taint) for each in screening.tolerations)
-    prefers = node_affinity(subject.spec, subject.spec_path).get(
-        "preferredDuringSchedulingIgnoredDuringExecution"
-    )
+    is_aimed = any(each.key and each.tolerates(taint) for each in screening.rules.tolerations)
+    needs = dict(subject.info.template.other_requests)
+    prefers = ((subject.spec.get("affinity") or {}).get("nodeAffinity") or {}).get(PREFERRED)
     if not is_aimed or prefers or subject.info.is_controlled_by("DaemonSet"):
         return
     outside = [
@@ -65,12 +62,12 @@ def _about_pool(
         for node in screening.nodes
         if taint not in node.info.taints
         and node.is_eligible
-        and not any(short.resource in screening.other_requests for short in node.shortages)
+        and not any(short.resource in needs for short in node.shortages)
     ]
     if not outside or not any(node.is_eligible for node in pool):
         return
     text = (
-        f"The pod tolerates {taints.written(taint)}, but has no affinity to that pool. "
+        f"The pod tolerates {taint}, but has no affinity to that pool. "
         "A toleration only allows: "
         f"the pod may as well land on {counted(len(outside), 'node')} outside it."
     )
@@ -107,29 +104,14 @@ def replica_cautions(subject: Subject, pod: Pod, screening: Screening, cluster: 
         )
 
 
-def not_modelled(subject: Subject, screening: Screening) -> list[str]:
-    spec, where = subject.spec, subject.spec_path
-    affinity = section(spec, "affinity", where)
-    spreads = sections(spec, "topologySpreadConstraints", where)
-    ports: list[Json] = [
-        port
-        for each in sections(spec, "containers", where)
-        for port in sections(each, "ports", f"{where}.containers[]")
-    ]
+def not_modelled(subject: Subject, pod: Pod, screening: Screening) -> list[str]:
     is_crowded_out = not screening.groups[None] and any(node.shortages for node in screening.nodes)
-    has_priority = subject.info.priority > 0 or spec.get("priorityClassName")
+    has_priority = subject.info.priority > 0 or subject.spec.get("priorityClassName")
     rules = {
-        "required pod affinity": section(affinity, "podAffinity", f"{where}.affinity").get(_REQUIRED),
-        "required pod anti-affinity": section(affinity, "podAntiAffinity", f"{where}.affinity").get(
-            _REQUIRED
-        ),
-        "topology spread constraints": any(
-            each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spreads
-        ),
-        "host ports": any(port.get("hostPort") or spec.get("hostNetwork") for port in ports),
-        "volume binding and attachment limits": subject.info.claims or subject.has_claim_templates,
+        "claims that do not exist yet": subject.has_claim_templates or pod.info.claims != subject.info.claims,
         "preemption of pods with a lower priority": is_crowded_out and has_priority,
-        "resource claims": spec.get("resourceClaims"),
-        "what the RuntimeClass adds": spec.get("runtimeClassName") and not subject.is_live,
+        "what the RuntimeClass adds": subject.spec.get("runtimeClassName") and not subject.is_live,
     }
-    return [rule for rule, applies in rules.items() if applies]
+    return [each.value for each in screening.stock.unknown] + [
+        rule for rule, applies in rules.items() if applies
+    ]

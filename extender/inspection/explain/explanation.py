@@ -9,20 +9,21 @@ import numpy as np
 from extender._proto import explain_pb2 as pb
 from extender._proto.decision_pb2 import Percents
 from extender._proto.explain_pb2 import Advice, ExplainResponse
+from extender.evaluation.live import rows_of
 from extender.inspection.explain import cautions
 from extender.inspection.explain.fixes import fixes_for
 from extender.inspection.explain.groups import group_message, sort_into_groups
 from extender.inspection.explain.screening import Screening
 from extender.inspection.explain.subject import Subject
 from extender.inspection.explain.survey import Loads, Survey
-from extender.placement.evaluation import rows_of
+from extender.inspection.explain.tolerations import seconds_allowed
 from extender.placement.placer import Placer
 from extender.placement.preemption_attempts import awaits_victims
-from extender.placement.stock import taints
 from extender.policy.discovered import source_of
 from extender.policy.suggest import nearest
 from extender.state.fields import sections
 from extender.state.namespaces import DEFAULT_SCHEDULER
+from extender.state.node_info import NO_EXECUTE
 from extender.state.pods import Expected, Pod
 from extender.state.samples import RESOURCE_NAMES
 from extender.wording import as_yaml, counted, duration, listed
@@ -32,8 +33,6 @@ _ADOPTED = "Its namespace has opted in, so the webhook gives this pod to slo-ext
 
 
 class Explanation:
-    """Run `screen` to its end, then `conclude`. Raises Malformed."""
-
     def __init__(self, placer: Placer, subject: Subject, max_details: int, detailed: frozenset[str]) -> None:
         self._placer = placer
         self._cluster = placer.cluster
@@ -43,7 +42,6 @@ class Explanation:
         self._subject = subject
         self._max_details = max_details
         self._detailed = detailed
-        self._screening = Screening(placer.cluster, subject)
         self.response = ExplainResponse(
             kind=subject.kind,
             namespace=subject.info.namespace,
@@ -51,14 +49,21 @@ class Explanation:
             scheduler_message=subject.scheduler_message,
         )
 
-    def screen(self) -> Iterator[None]:
-        for name in sorted(self._cluster.nodes.row_of):
-            self._screening.add(name)
+    def write(self, now: float) -> Iterator[None]:
+        subject, response, info = self._subject, self.response, self._subject.info
+        if not subject.is_live:  # the claims that a manifest lacks may well be applied with it
+            known = self._cluster.volumes.claims
+            info = info._replace(
+                claims=tuple(name for name in info.claims if (info.namespace, name) in known)
+            )
+        pod = self._cluster.describe(info)
+        self._simulator = self._placer.simulator_for(info, now).fork()
+        self._screening = Screening(info.template.rules, self._simulator.filter(pod))
+        yield
+        nodes = self._simulator.snapshot.table.nodes.infos
+        for _, row, node in sorted((node.name, row, node) for row, node in enumerate(nodes) if node):
+            self._screening.add(row, node)
             yield
-
-    def conclude(self, now: float) -> Iterator[None]:
-        subject, response = self._subject, self.response
-        pod = self._cluster.describe(subject.info)
         response.settings.CopyFrom(_settings_of(pod))
         if subject.info.node:
             self._explain_bound(pod, now)
@@ -99,18 +104,18 @@ class Explanation:
         with self._placer.evaluating(onlooker, now) as evaluator:
             Loads(evaluator, rows_of(self._cluster, [name]), now).fill(response.node, 0)
         for taint in node.info.taints:
-            seconds = taints.seconds_allowed(self._screening.tolerations, taint)
-            if taint.effect == taints.NO_EXECUTE and seconds is not None and not pod.info.finished:
+            seconds = seconds_allowed(pod.info.template.rules.tolerations, taint)
+            if taint.effect == NO_EXECUTE and seconds is not None and not pod.info.finished:
                 when = f"{duration(seconds)} after it was set (tolerationSeconds)" if seconds else "at once"
-                response.warnings.add(text=f"Its node's taint {taints.written(taint)} evicts the pod {when}.")
+                response.warnings.add(text=f"Its node's taint {taint} evicts the pod {when}.")
 
     def _explain_unbound(self, pod: Pod, now: float) -> Iterator[None]:
         response, screening = self.response, self._screening
         yield
-        survey = Survey(self._placer, pod, screening, now)
+        survey = Survey(self._placer, self._simulator, pod, screening, now)
         yield
         response.node_names.extend([screening.names[index] for index in survey.best_first(survey.feasible)])
-        response.not_modelled.extend(cautions.not_modelled(self._subject, screening))
+        response.not_modelled.extend(cautions.not_modelled(self._subject, pod, screening))
         if pod.group:
             response.zones.extend(
                 pb.ZoneCount(zone=zone, pods=count) for zone, count in survey.siblings.items()
@@ -188,11 +193,11 @@ class Explanation:
         subject, names = self._subject, self.response.node_names
         some = f"{len(names):,} of {counted(len(self._screening.nodes), 'node')}"
         if subject.scheduler_message:
-            rules = listed(self.response.not_modelled) or "another pod's anti-affinity, say"
+            unknown = listed(self.response.not_modelled)
+            other = f", or what is not modelled refuses them ({unknown})" if unknown else ""
             return (
-                f"{subject.title} is Pending, though explain finds room on {some}. Either the scheduler "
-                f"has yet to try again, or a rule that is not modelled refuses them ({rules}): "
-                "see its message."
+                f"{subject.title} is Pending, though explain finds room on {some}. The scheduler "
+                f"has yet to try again{other}: see its message."
             )
         if subject.is_live:
             return f"{subject.title} fits on {some}, and waits for {subject.info.scheduler} to try it."

@@ -6,28 +6,42 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from extender._proto import explain_pb2 as pb
 from extender._proto.explain_pb2 import Advice
-from extender.inspection.explain.groups import Group, describe_block, describe_shortage, describe_verdict
-from extender.inspection.explain.screening import Block, Screened, Screening
+from extender.evaluation.demand import IDLE_SHARE, Verdict
+from extender.inspection.explain.groups import Group
+from extender.inspection.explain.screening import Screened, Screening
 from extender.inspection.explain.survey import Survey
+from extender.inspection.explain.tolerations import tells_state, toleration_for
 from extender.placement.caps import cap_for
-from extender.placement.demand import IDLE_SHARE, Verdict
-from extender.placement.refusal import describe_estimates
-from extender.placement.stock.affinity import Rule
-from extender.placement.stock.taints import tells_state, toleration_for, written
 from extender.policy.discovered import DiscoveredSlo, source_of
 from extender.policy.pod_keys import MAX_PODS_PER_ZONE_KEY
 from extender.policy.suggest import nearest
+from extender.simulation.diagnosis import Filter, Reason
+from extender.simulation.messages import describe_estimates, describe_reason, describe_shortage
 from extender.state.lifecycle import MAX_FLIGHT_SECONDS
 from extender.state.node_info import HOT_TAINT_KEY
 from extender.state.pods import Pod
 from extender.state.samples import RESOURCE_NAMES, RESOURCES
+from extender.state.selectors import Expression
 from extender.wording import counted, duration, listed, quantity, share
 
 _MAX_GROUPS_WITH_FIXES = 4
 # Guessing among the names of thousands of nodes would be slow, and wrong.
 _MAX_CANDIDATES = 200
+_FIXES = {
+    Filter.HOST_PORT: "Choose another host port than {}, use a Service instead, or add a node.",
+    Filter.VOLUME_IN_USE: "Stop the pod that uses the claim {}, or give this pod a claim of its own.",
+    Filter.VOLUME_LIMIT: "Add a node, or move a pod that has volumes of {}.",
+    Filter.VOLUME_UNBOUND: "See the Events of the claim {}, and its StorageClass's allowedTopologies.",
+    Filter.VOLUME_NODE: "A bound volume ties the pod to its node. Bring that node back, or move the data.",
+    Filter.VOLUME_ZONE: "A bound volume ties the pod to its zone. Add a node there, or move the data.",
+    Filter.TOPOLOGY_SPREAD: (
+        "Make room in the {} that has the fewest matching pods, and check that each node has that label. "
+        "Or raise maxSkew, or set whenUnsatisfiable to ScheduleAnyway."
+    ),
+    Filter.POD_AFFINITY: "Start a pod that the rule selects in a {} with room, or make the rule preferred.",
+    Filter.POD_ANTI_AFFINITY: "Add a node in another {}, run fewer replicas, or make the rule preferred.",
+}
 
 
 def fixes_for(groups: list[Group], screening: Screening, survey: Survey) -> Iterator[Advice]:
@@ -37,7 +51,7 @@ def fixes_for(groups: list[Group], screening: Screening, survey: Survey) -> Iter
         block = group.block
         is_slip = block is not None and (
             any(map(screening.near_miss, block.taints))
-            or any(_slip_in(rule, screening) for rule in block.rules)
+            or any(_slip_in(rule, screening) for rule in block.expressions)
         )
         return not is_slip, not group.alone, not screening.nodes[group.indices[0]].is_eligible, -group.alone
 
@@ -54,21 +68,21 @@ def fixes_for(groups: list[Group], screening: Screening, survey: Survey) -> Iter
             yield from (Advice(text=text) for text in _fix_verdict(group, screening, survey))
 
 
-def _slip_in(rule: Rule, screening: Screening) -> str:
+def _slip_in(rule: Expression, screening: Screening) -> str:
     """Why no node at all meets a rule; empty if one may."""
     if rule.error:
         return f"No node can match {rule}: {rule.error}."
     if rule.on_field:
-        is_absent = rule.operator == "In" and rule.values[0] not in screening.names
-        return f"No node is named {rule.values[0]}." if is_absent else ""
+        is_absent = rule.operator == "In" and min(rule.values) not in screening.names
+        return f"No node is named {min(rule.values)}." if is_absent else ""
     found = screening.label_values[rule.key]
     if rule.operator in ("NotIn", "DoesNotExist"):
         return ""
     if not found:
         guess = nearest(rule.key, sorted(screening.label_keys)[:_MAX_CANDIDATES], cutoff=0.8)
         return f"No node has the label {rule.key}" + (f"; did you mean {guess}?" if guess else ".")
-    if rule.operator in ("=", "In") and found.isdisjoint(rule.values):
-        guess = nearest(rule.values[0], found, cutoff=0.8) if len(found) <= _MAX_CANDIDATES else None
+    if rule.needs_a_value and found.isdisjoint(rule.values):
+        guess = nearest(min(rule.values), found, cutoff=0.8) if len(found) <= _MAX_CANDIDATES else None
         hint = f" Did you mean {guess}?" if guess else ""
         return f"No node matches {rule}: the values of {rule.key} are {listed(sorted(found))}.{hint}"
     return ""
@@ -78,14 +92,14 @@ def _next_refusal(index: int, screening: Screening, survey: Survey) -> str:
     """Of a node that would be refused even if its first cause were fixed."""
     node = screening.nodes[index]
     cause = (
-        describe_block(node.blocks[1])
+        describe_reason(node.blocks[1])
         if len(node.blocks) > 1
-        else describe_verdict(Verdict(survey.verdicts[index]), survey)
+        else survey.describe(Verdict(survey.verdicts[index]))
     )
     return f"Another rule refuses them too ({node.info.name}: {cause})."
 
 
-def _fix_block(block: Block, group: Group, screening: Screening, survey: Survey) -> Iterator[Advice]:
+def _fix_block(block: Reason, group: Group, screening: Screening, survey: Survey) -> Iterator[Advice]:
     node = screening.nodes[group.indices[0]]
     name = node.info.name
     gain = (
@@ -93,13 +107,13 @@ def _fix_block(block: Block, group: Group, screening: Screening, survey: Survey)
         if group.alone
         else _next_refusal(group.indices[0], screening, survey)
     )
-    if block.cause == pb.CAUSE_CORDON:
+    if block.filter is Filter.CORDON:
         yield Advice(text=f"Uncordon a node. {gain}", example=shlex.join(["kubectl", "uncordon", name]))
-    elif block.cause == pb.CAUSE_TAINT:
+    elif block.filter is Filter.TAINT:
         yield _fix_taints(node, screening, gain)
-    elif block.cause == pb.CAUSE_REQUESTS:
+    elif block.filter is Filter.REQUESTS:
         roomiest = group.indices[0]
-        if block.resources:
+        if block.names:
             roomiest = max(
                 group.indices[: group.alone or None], key=lambda at: screening.nodes[at].shortages[0].free
             )
@@ -107,13 +121,12 @@ def _fix_block(block: Block, group: Group, screening: Screening, survey: Survey)
         numbers = "; it ".join(map(describe_shortage, node.shortages))
         text = f"Lower the requests, make room, or add a node. The roomiest, {node.info.name}, {numbers}."
         yield Advice(text=text if group.alone else f"{text} {_next_refusal(roomiest, screening, survey)}")
-    elif block.cause == pb.CAUSE_VOLUME_NODE:
-        yield Advice(text="A bound volume ties the pod to its node. Bring that node back, or move the data.")
-    elif block.cause == pb.CAUSE_VOLUME_ZONE:
-        yield Advice(text="A bound volume ties the pod to its zone. Add a node there, or move the data.")
+    elif block.filter in _FIXES:
+        is_tied = block.filter in (Filter.VOLUME_NODE, Filter.VOLUME_ZONE)
+        yield Advice(text=_FIXES[block.filter].format(listed(block.names)) + ("" if is_tied else f" {gain}"))
     else:
-        field = "nodeSelector" if block.cause == pb.CAUSE_NODE_SELECTOR else "required node affinity"
-        rules = node.blocks[0].rules
+        field = "nodeSelector" if block.filter is Filter.NODE_SELECTOR else "required node affinity"
+        rules = node.blocks[0].expressions
         slips = "".join(f"{slip} " for rule in rules[:3] if (slip := _slip_in(rule, screening)))
         wanted = listed([str(rule) for rule in rules])
         others = "" if any(rule.error or rule.on_field for rule in rules) else ", or label a node to match"
@@ -128,7 +141,7 @@ def _fix_taints(node: Screened, screening: Screening, gain: str) -> Advice:
             "has stayed under hotNodeTaint.below. Lower its load or add a node; do not tolerate the taint.",
             example=shlex.join(["kubectl", "top", "node", node.info.name]),
         )
-    if states := [written(taint) for taint in taints if tells_state(taint)]:
+    if states := [str(taint) for taint in taints if tells_state(taint)]:
         return Advice(
             text=f"The taint {listed(states)} says that a node is unwell or leaving. Repair or replace it.",
             example=shlex.join(["kubectl", "describe", "node", node.info.name]),
@@ -136,7 +149,7 @@ def _fix_taints(node: Screened, screening: Screening, gain: str) -> Advice:
     if misses := [miss.describe(taint) for taint in taints if (miss := screening.near_miss(taint))]:
         text = f"{'. '.join(misses)}. The toleration below would match."
     else:
-        text = f"If the pod belongs on nodes tainted {listed([written(t) for t in taints])}, tolerate that."
+        text = f"If the pod belongs on nodes tainted {listed([str(t) for t in taints])}, tolerate that."
     return Advice(text=f"{text} {gain}", example=toleration_for(*taints))
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from extender.placement.demand import Verdict
-from extender.placement.evaluator import Evaluator, Scores, Verdicts, passing
+from extender.evaluation.demand import Verdict
+from extender.evaluation.evaluator import Evaluator, Scores, Verdicts, passing
 from extender.placement.placer import Placer, keep_one_zone
 from extender.state.pods import Pod
 from extender.state.table import Rows
@@ -15,7 +15,7 @@ def rule_verdicts(placer: Placer, evaluator: Evaluator, pod: Pod, rows: Rows) ->
     if tracked and tracked.is_binding and not placer.auditing:
         return np.where(rows == tracked.counted_row, Verdict.PASS, Verdict.BINDING_ELSEWHERE).astype(np.uint8)
     verdicts = evaluator.verdicts(rows)
-    placer.kept_room.steer(pod, rows, verdicts)
+    placer.kept_room.steer(pod, evaluator.table, rows, verdicts)
     if not placer.auditing and passing(verdicts).any() and placer.must_choose_zone(pod):
         keep_one_zone(evaluator, rows, verdicts)
     return verdicts

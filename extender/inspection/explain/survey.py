@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender._proto import explain_pb2 as pb
+from extender.evaluation.demand import IDLE_SHARE, LARGE_POD_MARGIN, Verdict
+from extender.evaluation.evaluator import Evaluator, passing
 from extender.inspection.explain.preview import rule_verdicts
 from extender.inspection.explain.screening import Screening
-from extender.placement.demand import IDLE_SHARE, LARGE_POD_MARGIN, TOLERANCE, Verdict
-from extender.placement.evaluation import rows_of
-from extender.placement.evaluator import Evaluator, passing
 from extender.placement.placer import Placer
-from extender.placement.refusal import describe_replacement
+from extender.simulation.messages import describe_replacement, describe_verdict
+from extender.simulation.simulator import Simulator
+from extender.state.node_load import TOLERANCE
 from extender.state.pods import Pod
 from extender.state.samples import CPU, MEMORY
 from extender.state.table import NO_ZONE, Rows
@@ -57,20 +58,22 @@ class Loads:
 class Survey:
     """Its arrays are in the order of `screening.nodes`."""
 
-    def __init__(self, placer: Placer, pod: Pod, screening: Screening, now: float) -> None:
+    def __init__(
+        self, placer: Placer, simulator: Simulator, pod: Pod, screening: Screening, now: float
+    ) -> None:
         cluster = placer.cluster
-        rows = rows_of(cluster, screening.names)
+        rows = np.array(screening.rows, np.int32)
         self.cluster, self._nodes = cluster, cluster.nodes
         self.pod = pod
         self.policy = cluster.policy
         self.is_enforced = pod.ours and not placer.auditing
         self.waited = placer.waiting.waited(pod, now)
         self.offered = np.array(screening.groups[None], np.intp)  # what the stock filters leave
-        self.block_counts = np.array(screening.block_counts, np.intp)
+        self.block_counts = np.array([len(node.blocks) for node in screening.nodes], np.intp)
         self.scores = np.zeros(len(rows), np.uint8)
         self.parts = np.full((3, len(rows)), math.nan)
-        self.has_strict_pods = cluster.nodes.table.strict_pods[rows] > 0
-        with placer.evaluating(pod, now) as evaluator:
+        self.has_strict_pods = simulator.snapshot.table.strict_pods[rows] > 0
+        with simulator.evaluating(pod, now, waited=self.waited) as evaluator:
             self.loads = Loads(evaluator, rows, now)
             self._demand = evaluator.demand
             self.verdicts = evaluator.each_alone(rows)
@@ -87,7 +90,7 @@ class Survey:
             self.scores[scored] = evaluator.scores(rows[scored], all_pass)
             self.parts[:, scored] = evaluator.score_parts(rows[scored], all_pass)
             self.zone_cap, since = evaluator.demand.zone_cap, evaluator.demand.fresh_since
-            over = np.flatnonzero(evaluator.table.signal_over_at >= since).tolist()
+            over = np.flatnonzero(cluster.nodes.table.signal_over_at >= since).tolist()
             self.signals_over = {node.name: node.signals_over(since) for node in map(self._nodes.at, over)}
             siblings = evaluator.demand.siblings_per_zone.tolist()
         topology = cluster.nodes.topology
@@ -96,6 +99,9 @@ class Survey:
         )
         self._excess = (self.loads.total - self.loads.ceiling).max(axis=0)
         self._raw_score = np.nan_to_num(self.parts.sum(axis=0))
+
+    def describe(self, verdict: Verdict) -> str:
+        return describe_verdict(verdict, self.policy, self.zone_cap, self.last_resort)
 
     def classes_below(self, name: str, resource: int, share: float) -> set[str]:
         """Those of the pods on a node that hold its ceiling under a share."""

@@ -49,8 +49,7 @@ class Explainer:
         async with self._turn:
             most = request.details_per_group or USUAL_DETAILS
             explanation = Explanation(self._placer, subject, most, frozenset(request.detailed_nodes))
-            await finish(explanation.screen())
-            await finish(explanation.conclude(self._clock.now()))
+            await finish(explanation.write(self._clock.now()))
         decision = self._decisions.of(subject.info.uid)
         if decision and subject.is_live and subject.info.node:
             explanation.response.decision.CopyFrom(decision_message(decision))

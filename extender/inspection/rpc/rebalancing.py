@@ -4,14 +4,14 @@ from extender._proto import rebalance_pb2 as pb
 from extender.controllers.rebalancing.controller import Rebalancer
 from extender.controllers.rebalancing.rules.eligibility import evicts
 from extender.controllers.rebalancing.rules.ledger import Move
-from extender.state.overloads import Overloads
+from extender.state.node_load import NodeLoad
 
 _MAX_HOT_NODES = 100
 
 
-async def plan_message(rebalancer: Rebalancer, overloads: Overloads) -> pb.PlanRebalanceResponse:
+async def plan_message(rebalancer: Rebalancer, node_load: NodeLoad) -> pb.PlanRebalanceResponse:
     plan = await rebalancer.preview()
-    hot = [each for node, each in overloads.by_node.items() if node in plan.unhelped]
+    hot = [each for node, each in node_load.overloads.items() if node in plan.unhelped]
     return pb.PlanRebalanceResponse(
         evicts=evicts(plan.cluster.policy),
         moves=[_move(move, step.why) for step in plan.steps for move in step.moves],

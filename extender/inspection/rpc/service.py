@@ -11,13 +11,13 @@ from extender._proto.extender_pb2_grpc import ExtenderServicer
 from extender._proto.rebalance_pb2 import PlanRebalanceRequest, PlanRebalanceResponse
 from extender._proto.report_pb2 import GetReportRequest, GetReportResponse
 from extender._proto.status_pb2 import GetStatusRequest, GetStatusResponse
+from extender.evaluation.demand import REASONS, Verdict
+from extender.evaluation.live import rows_of
 from extender.inspection.explain.preview import preview_filter, preview_scores
 from extender.inspection.rpc.explaining import Explainer
 from extender.inspection.rpc.messages import decision_message, decoded, verdict_named
 from extender.inspection.rpc.refusals import Context, Refusal, answering
 from extender.inspection.rpc.watching import Readers
-from extender.placement.demand import REASONS, Verdict
-from extender.placement.evaluation import rows_of
 from extender.placement.placer import Placer
 from extender.runtime import Clock, paced
 from extender.state.fields import Malformed

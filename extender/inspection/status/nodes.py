@@ -51,10 +51,10 @@ def fill_nodes(response: pb.GetStatusResponse, cluster: Cluster, now: float) -> 
             age = now - min(table.sampled_at[:, node.row].tolist())
             if age < math.inf:
                 status.sample_age_seconds = round(max(age, 0), 1)
-            if age <= policy.utilization.stale_after:
+            if cluster.node_load.is_measured(name, now):
                 status.headroom = in_percent(headroom)
         for each in node.signals.values():
-            is_stale = now - each.taken_at > policy.utilization.stale_after
+            is_stale = each.taken_at < cluster.node_load.fresh_since(now)
             is_over = each.is_over and not is_stale
             status.signals.add(name=each.name, value=each.value, max=each.limit, stale=is_stale, over=is_over)
         zones[zone].add(status, table, node.row)

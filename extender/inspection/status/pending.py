@@ -8,32 +8,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from extender._proto import status_pb2 as pb
+from extender.evaluation.demand import REASONS, Verdict
+from extender.evaluation.evaluator import passing
 from extender.inspection.rpc.messages import verdict_named
-from extender.placement.demand import REASONS, Verdict
-from extender.placement.evaluator import Evaluator, passing
 from extender.placement.placer import Placer
 from extender.placement.preemption_attempts import awaits_victims
-from extender.placement.refusal import (
+from extender.simulation.diagnosis import rows_in
+from extender.simulation.messages import (
+    HEADLINES,
+    describe_briefly,
     describe_estimates,
-    describe_load,
     describe_replacement,
-    describe_signals,
 )
-from extender.state.cluster import Cluster
 from extender.state.pods import Pod, ReservationKind
-from extender.state.table import Rows
-from extender.wording import counted, listed, one_line
+from extender.wording import one_line
 
 MAX_WORKLOADS = 50
 # After the causes, the scheduler's message goes on to what each way of making room had to say.
 _AFTERWORD = re.compile(r"(?<=\.) (?:preemption: |no new claims to deallocate)")
-_CAUSES = {
-    Verdict.CEILING: "Over the ceiling",
-    Verdict.NODE_SIGNAL: "Node signal over its max",
-    Verdict.ZONE_CAP: "Zone cap reached",
-    Verdict.NO_ZONE: "No zone label",
-    Verdict.STALE: "No fresh usage sample",
-}
 
 
 @dataclass(slots=True)
@@ -111,36 +103,22 @@ def _diagnose(entry: pb.PendingWorkload, placer: Placer, pod: Pod, now: float) -
 
 def _evaluate_again(entry: pb.PendingWorkload, placer: Placer, pod: Pod, offered: int, now: float) -> None:
     """On the nodes that the scheduler offered: its own filters have ruled out the others."""
-    rows = placer.waiting.rows_in(offered)
-    rows = rows[placer.cluster.nodes.table.allocatable[0, rows] > 0]
-    with placer.evaluating(pod, now) as evaluator:
+    rows = rows_in(placer.waiting.mask_of(offered) & placer.cluster.nodes.table.nodes.exists)
+    with placer.simulator_for(pod.info, now).evaluating(
+        pod, now, waited=placer.waiting.waited(pod, now)
+    ) as evaluator:
         verdicts = evaluator.verdicts(rows)
         if not len(rows) or placer.auditing or passing(verdicts).any():
             entry.cause, entry.detail = "Waits for another try", "The last refusal no longer holds."
             return
         counts = np.bincount(verdicts)
         found = sorted(map(Verdict, np.flatnonzero(counts).tolist()), key=lambda verdict: -counts[verdict])
-        entry.verdict, entry.cause = verdict_named(found[0].name), _CAUSES.get(found[0], "Refused")
+        entry.verdict, entry.cause = verdict_named(found[0].name), HEADLINES.get(found[0], "Refused")
         entry.detail = " ".join(
-            _numbers(placer.cluster, evaluator, verdict, rows[verdicts == verdict]) for verdict in found
+            describe_briefly(placer.cluster, evaluator, verdict, rows[verdicts == verdict])
+            for verdict in found
         )
         if Verdict.CEILING in found:
             entry.detail = " ".join(
                 [entry.detail, *describe_replacement(evaluator), *describe_estimates(placer.cluster, pod)]
             )
-
-
-def _numbers(cluster: Cluster, evaluator: Evaluator, verdict: Verdict, rows: Rows) -> str:
-    nodes, table = counted(len(rows), "node"), evaluator.table
-    if verdict is Verdict.CEILING:
-        excess = evaluator.projected(rows) - np.minimum(table.ceiling[:, rows], evaluator.own_ceilings(rows))
-        nearest = rows[[excess.max(axis=0).argmin()]]
-        return f"{nodes} would go over. Nearest: {describe_load(cluster, evaluator, nearest)}."
-    if verdict is Verdict.NODE_SIGNAL:
-        return f"{nodes} with a signal: {describe_signals(cluster, evaluator, rows)}."
-    if verdict is Verdict.ZONE_CAP:
-        names, siblings = cluster.nodes.topology.zone_names, evaluator.demand.siblings_per_zone
-        zones = np.flatnonzero(np.bincount(table.zone[rows])).tolist()
-        held = listed(sorted(f"{names[zone]} has {siblings[zone]}" for zone in zones))
-        return f"{nodes} in zones at the cap of {evaluator.demand.zone_cap}: {held}."
-    return f"{len(rows):,} {REASONS[verdict]}."

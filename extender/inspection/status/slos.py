@@ -38,7 +38,7 @@ def fill_slos(
         for group, pod in capped.items():
             if group and len(response.tight_caps) < MAX_TIGHT_CAPS:
                 _note_if_tight(response, cluster, group, pod, group in waiting)
-            if is_alone_under_its_cap(cluster, pod) and not pod.info.runs_to_completion:
+            if is_alone_under_its_cap(cluster, pod) and not pod.info.template.runs_to_completion:
                 alone[pod.info.namespace, group.kind if group else ""][pod.workload or pod] = pod.info.name
     # A single replica is nothing odd. Several, each with a controller of its own, probably belong together.
     for (namespace, kind), names in alone.items():

@@ -55,7 +55,6 @@ left out. Flux would take a renewed CA for drift, so it gets them only while 0.2
 apiVersion: admissionregistration.k8s.io/v1
 kind: {{ $kind }}WebhookConfiguration
 metadata:
-  {{- /* Not the first release's name. AKS owns a field of that object, so Helm 4 can delete but not change it. */}}
   name: {{ $configuration }}
   labels: {{- include "slo-scheduler.labels" $ | nindent 4 }}
   annotations: {{- toYaml $annotations | nindent 4 }}

@@ -10,7 +10,6 @@ from extender.controllers.protection.rules.holds import Hold, Holds
 from extender.policy.load import load_policy
 from extender.policy.pod_keys import ALLOW_EVICTION_KEY
 from extender.quantity import format_time
-from extender.state.overloads import Overloads
 from extender.state.signals import Signal, Signals
 from tests.support.world import START, World, pod
 
@@ -25,14 +24,14 @@ class Drain(World):
     def __init__(self, policy="", **node):
         super().__init__(SLOS + policy)
         self.left, self.holds = 0.03, Holds(HOUR)
-        self.overloads = Overloads(self.cluster)
+        self.node_load = self.cluster.node_load
         self.node("n", **node)
 
     def evict(self, app="pay", dry_run=False, **keywords):
         signals = Signals()
         signals.record(app, Signal.BUDGET, self.left, self.now)
         self.put(pod(app, **{"nodeName": "n", "running_since": START} | keywords))
-        rules = EvictionRules(self.cluster, Protection(signals), self.holds, self.overloads)
+        rules = EvictionRules(self.cluster, Protection(signals), self.holds, self.node_load)
         return rules.evaluate(self.cluster.pods[app], self.now, dry_run=dry_run).outcome
 
     def evict_after(self, seconds, app="pay"):
@@ -183,7 +182,7 @@ def test_a_node_that_stays_hot_releases_a_protected_pod_only_by_choice(release, 
     outcomes = []
     for _ in range(7):
         drain.sample("n", 0.95)
-        drain.overloads.update(drain.now)
+        drain.node_load.update(drain.now)
         outcomes.append(drain.evict())
         drain.advance(60)
     assert outcomes[:5] == [Outcome.HELD] * 5

@@ -6,7 +6,6 @@ from extender.controllers.protection.controller import HoldController
 from extender.controllers.protection.reviewer import EvictionReviewer
 from extender.controllers.protection.rules.budgets import Protection
 from extender.placement.preemption import Candidate, Preemptor
-from extender.state.overloads import Overloads
 from extender.state.signals import Origin, Signal, Signals, Tool
 from extender.usage.slo_poller import SloPoller
 from tests.support.stored import HandFedStore
@@ -31,7 +30,7 @@ def test_a_held_eviction_names_it():
         world.cluster,
         Protection(signals),
         holds,
-        Overloads(world.cluster),
+        world.cluster.node_load,
         None,
         store.metrics,
         store.clock,

@@ -6,7 +6,6 @@ from extender.controllers.protection.rules.evictions import EvictionRules, Outco
 from extender.controllers.protection.rules.holds import Hold, Holds
 from extender.placement.preemption import Candidate, Preemptor, Veto
 from extender.policy.load import load_policy
-from extender.state.overloads import Overloads
 from extender.state.signals import Signal, Signals
 from tests.support.world import START, World, pod
 
@@ -36,7 +35,7 @@ class Squat(World):
         return chosen.vetoes.get("a")
 
     def eviction(self):
-        rules = EvictionRules(self.cluster, self.protection, self.holds, Overloads(self.cluster))
+        rules = EvictionRules(self.cluster, self.protection, self.holds, self.cluster.node_load)
         return rules.evaluate(self.cluster.pods["low"], self.now, dry_run=False).outcome
 
 

@@ -5,7 +5,6 @@ from collections import Counter, deque
 from extender.controllers.rebalancing.rules.disruption_budgets import DisruptionBudgets
 from extender.controllers.rebalancing.rules.ledger import Ledger
 from extender.controllers.rebalancing.rules.planner import Planner
-from extender.state.overloads import Overloads
 from tests.support.world import START, World, pod
 
 
@@ -15,8 +14,8 @@ class Scene(World):
         super().__init__(policy)
         self.backgrounds, self.uses, self.protected = backgrounds, {}, set()
         self.ledger, self.budgets, self.is_adopting = Ledger(), [], True
-        self.overloads = Overloads(self.cluster)
-        self.planner = Planner(self.placer, self, self.overloads, lambda: self.is_adopting)
+        self.node_load = self.cluster.node_load
+        self.planner = Planner(self.placer, self, self.node_load, lambda: self.is_adopting)
         for name in backgrounds:
             self.node(name, zone=name[0])
 
@@ -42,7 +41,7 @@ class Scene(World):
         self.pod_samples({name: (40 * uses, 2**20) for name, uses in self.uses.items() if name not in but})
         for node in self.backgrounds.keys() - set(but):
             self.sample(node, self.loads()[node] / 100)
-        self.overloads.update(self.now)
+        self.node_load.update(self.now)
         deque(self.planner.cap_breaches.update(self.now), 0)
 
     def plan(self, after=300, but=()):

@@ -97,11 +97,8 @@ OVERRIDDEN = {
     "a CloneSet": {"kind": "CloneSet"},
     "an emptyDir": {"volumes": [{"name": "scratch", "emptyDir": {}}]},
     "a hostPath": {"volumes": [{"name": "host", "hostPath": {"path": "/data"}}]},
-    "anti-affinity": {"affinity": AWAY_FROM_WEB},
-    "topology spread": {"topologySpreadConstraints": [SPREAD]},
-    "a host port": {"containers": PORTS},
-    "a resource claim": {"resourceClaims": [{"name": "gpu"}]},
-    "attached volumes": {"claim": "data"},
+    "resource claims": {"resourceClaims": [{"name": "gpu"}]},
+    "where a volume can be found": {"claim": "data"},
 }
 NEVER = {
     "no controller": {"kind": None},
@@ -149,10 +146,23 @@ def test_a_volume_keeps_a_movable_pod_in_its_zone_or_on_its_node():
     assert "its volume is on this node" in scene.plan().unhelped["a1"]
 
 
-def test_another_pod_s_anti_affinity_is_not_modelled():
-    scene = hot()
-    scene.run("shy", 0, "a2", affinity=AWAY_FROM_WEB)
-    assert "another pod's required anti-affinity" in scene.plan().unhelped["a1"]
+def test_a_move_keeps_to_anti_affinity_spread_and_host_ports():
+    def moves(keys, neighbour, **its_keys):
+        scene = Scene(a1=60, a2=0, a3=20, b1=25, b2=0)
+        scene.run("web", 30, "a1", "b2", **keys)
+        scene.run(neighbour, 0, "a2", **its_keys)
+        return scene.moves()
+
+    assert moves({}, "other") == {"web-0": "a2"}
+    assert moves({}, "shy", affinity=AWAY_FROM_WEB) == {"web-0": "a3"}
+    assert moves({"containers": PORTS}, "other", containers=PORTS) == {"web-0": "a3"}
+    apart = SPREAD | {
+        "topologyKey": "kubernetes.io/hostname",
+        "labelSelector": {"matchLabels": {"app": "db"}},
+    }
+    assert moves({"topologySpreadConstraints": [apart]}, "db", labels={"app": "db"}) == {"web-0": "a2"}
+    apart["labelSelector"] = {"matchExpressions": [{"key": "app", "operator": "Exists"}]}
+    assert moves({"topologySpreadConstraints": [apart]}, "db") == {"web-0": "a3"}
 
 
 @pytest.mark.parametrize(

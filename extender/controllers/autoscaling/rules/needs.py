@@ -5,21 +5,22 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
+import orjson
 
-from extender.placement.demand import REASONS, Verdict
-from extender.placement.evaluation import evaluating
-from extender.placement.evaluator import passing
-from extender.placement.stock import affinity
-from extender.placement.stock.filters import Mask, StockFilters
+from extender.evaluation.demand import REASONS, Verdict
+from extender.evaluation.evaluator import passing
 from extender.placement.waiting import WaitingPods
 from extender.policy.autoscaler import AutoscalerKind
+from extender.simulation.simulator import Simulator
 from extender.state.cluster import Cluster
 from extender.state.fields import Amounts, Json
+from extender.state.node_columns import Mask
+from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod
+from extender.state.scheduling_rules import REQUIRED, read_rules
 from extender.state.table import NO_ZONE
 
 HOSTNAME = "kubernetes.io/hostname"
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 # Cluster Autoscaler adds no node for a pod under this priority, and a placeholder must not undo that.
 _EXPENDABLE_PRIORITY = -10
 # One broken kubelet must not stop a large cluster from growing.
@@ -33,14 +34,8 @@ class Need(NamedTuple):
     zones: frozenset[str] | None  # None: any
 
 
-def fresh_nodes(cluster: Cluster, now: float) -> Mask:
-    since = now - cluster.policy.utilization.stale_after
-    return np.asarray((cluster.nodes.table.sampled_at >= since).all(axis=0))
-
-
-def has_fresh_usage(cluster: Cluster, now: float) -> bool:
-    """False when the source of usage has failed, and not just some nodes."""
-    return 2 * int(fresh_nodes(cluster, now).sum()) >= cluster.nodes.known_count > 0
+def admitting(cluster: Cluster, constraints: Json) -> Mask:
+    return Simulator(cluster).admits(read_rules(constraints))
 
 
 def ignoring_taints(constraints: Json) -> Json:
@@ -48,20 +43,20 @@ def ignoring_taints(constraints: Json) -> Json:
 
 
 def terms_of(constraints: Json) -> list[Json]:
-    required = affinity.node_affinity(constraints, "spec").get(REQUIRED)
+    required = ((constraints.get("affinity") or {}).get("nodeAffinity") or {}).get(REQUIRED)
     return [{"matchExpressions": []}] if required is None else required.get("nodeSelectorTerms") or []
 
 
 def with_terms(constraints: Json, terms: list[list[Json]]) -> Json:
-    """In place of all its affinity. A term of no rules stands for any node."""
-    rest = {key: value for key, value in constraints.items() if key != "affinity"}
+    """In place of all its affinity and spread. A term of no rules stands for any node."""
+    rest = {key: value for key, value in constraints.items() if key in ("tolerations", "nodeSelector")}
     selector = {"nodeSelectorTerms": [{"matchExpressions": rules} for rules in terms]}
     return rest | {"affinity": {"nodeAffinity": {REQUIRED: selector}}} if all(terms) else rest
 
 
-def for_new_node(constraints: Json) -> Json | None:
+def for_new_node(pod: PodInfo) -> Json | None:
     """None if the pod is tied to nodes by name. Karpenter ignores a pod that names nodes in any way."""
-    terms = []
+    constraints, terms = orjson.loads(pod.template.rules.written), []
     for term in terms_of(constraints):
         rules = term.get("matchExpressions") or []
         by_name = [*(term.get("matchFields") or ()), *(each for each in rules if each["key"] == HOSTNAME)]
@@ -73,8 +68,8 @@ def for_new_node(constraints: Json) -> Json | None:
 
 
 class Needs:
-    def __init__(self, cluster: Cluster, waiting: WaitingPods, stock: StockFilters) -> None:
-        self._cluster, self._waiting, self._stock = cluster, waiting, stock
+    def __init__(self, cluster: Cluster, waiting: WaitingPods) -> None:
+        self._cluster, self._waiting = cluster, waiting
 
     def has_waited(self, pod: Pod, now: float) -> bool:
         """Whether we refused the pod, and long enough ago."""
@@ -90,7 +85,7 @@ class Needs:
     def need_of(self, pod: Pod, now: float, claimed: Counter[str], sharers: int) -> Need | None:
         """`claimed` counts its group's placeholders by zone. `sharers` pods of the group still lack one."""
         cluster, info = self._cluster, pod.info
-        constraints = for_new_node(info.constraints or {})
+        constraints = for_new_node(info)
         is_tied = info.claims and (
             cluster.volumes.ties_of(info).selected_node
             or cluster.volumes.local_nodes(info, cluster.policy.zone_label) is not None
@@ -114,16 +109,15 @@ class Needs:
     def _is_refused(self, pod: Pod, now: float) -> bool:
         """By our rules, on fresh usage. An autoscaler sees for itself a pod that the stock filters refuse."""
         cluster, waiter = self._cluster, self._waiting.waiters.get(pod.info.uid)
-        is_feasible = self._stock.feasible(pod.info) & cluster.nodes.table.allocatable.all(axis=0)
-        rows = np.flatnonzero(is_feasible).astype(np.int32)
-        if waiter and (offered := waiter.offered or waiter.ever_offered):
-            rows = np.intersect1d(rows, self._waiting.rows_in(offered), assume_unique=True)
-        with evaluating(cluster, pod, now, self._waiting.waited(pod, now)) as evaluator:
-            verdicts = evaluator.verdicts(rows)
+        offered = waiter and (waiter.offered or waiter.ever_offered)
+        among = self._waiting.mask_of(offered) if offered else None
+        _, rows, verdicts, _, _ = Simulator(cluster).fit(
+            pod, now, among=among, waited=self._waiting.waited(pod, now)
+        )
         if not len(rows) or passing(verdicts).any():
             return False
         by_load = rows[np.isin(verdicts, (Verdict.CEILING, Verdict.NODE_SIGNAL, Verdict.STALE))]
-        return int((~fresh_nodes(cluster, now)[by_load]).sum()) <= _STALE_SHARE * len(by_load)
+        return int((~cluster.node_load.is_fresh(now)[by_load]).sum()) <= _STALE_SHARE * len(by_load)
 
     def room_per_zone(self, pod: Pod, now: float) -> dict[str, int] | None:
         """How many more pods of its group each zone that is open to it takes. None if any zone will do."""
@@ -132,7 +126,7 @@ class Needs:
             return {names[zone]: cluster.policy.autoscaler.max_placeholders for zone in home}
         if not pod.settings.zone_cap:
             return None
-        with evaluating(cluster, pod, now) as evaluator:
+        with Simulator(cluster).evaluating(pod, now) as evaluator:
             cap, held = evaluator.demand.zone_cap or 0, evaluator.demand.siblings_per_zone
         room = dict.fromkeys(cluster.outages.down, cap) | {
             name: cap - held[zone] for zone, name in enumerate(names) if zone != NO_ZONE
@@ -142,15 +136,10 @@ class Needs:
         return {zone: left for zone, left in room.items() if zone in cluster.outages.live} or room
 
     def _may_be_in(self, pod: Pod, zone: str) -> bool:
-        spec, label = pod.info.constraints or {}, self._cluster.policy.zone_label
-        selector = affinity.read_selector(spec, "spec")
+        rules, label = pod.info.template.rules, self._cluster.policy.zone_label
         return any(
-            all(
-                (zone in rule.values) == (rule.operator != "NotIn")
-                for rule in (*selector, *term)
-                if rule.key == label and rule.operator in ("=", "In", "NotIn")
-            )
-            for term in affinity.read_terms(spec, "spec")
+            all(each.accepts(zone) for each in (*rules.node_selector, *term) if each.key == label)
+            for term in rules.node_affinity
         )
 
     def _size(self, pod: Pod, constraints: Json) -> Amounts:
@@ -161,7 +150,7 @@ class Needs:
         nodes = self._cluster.nodes
         wanted = np.maximum(np.divide(pod.estimate, pod.settings.ceiling), pod.request)
         shares = (nodes.table.allocatable / wanted[:, None]).min(axis=0)
-        roomiest = nodes.at(int((shares * self._stock.allowed(ignoring_taints(constraints))).argmax()))
+        roomiest = nodes.at(int((shares * admitting(self._cluster, ignoring_taints(constraints))).argmax()))
         room = nodes.table.allocatable[:, roomiest.row].copy()
         for resident in roomiest.pods:
             if resident.stays_on_its_node:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from extender.controllers.autoscaling.rules.misses import Misses
-from extender.controllers.autoscaling.rules.needs import Need, for_new_node, has_fresh_usage
+from extender.controllers.autoscaling.rules.needs import Need, for_new_node
 from extender.controllers.autoscaling.rules.placeholders import Placeholder
 from extender.controllers.autoscaling.rules.request import Outcome, Request, allowed_nodes
-from extender.placement.stock.filters import StockFilters
 from extender.state.cluster import Cluster
 from extender.state.pods import Pod
 
@@ -15,11 +14,11 @@ _PROVISIONING_SECONDS = 900.0
 
 
 class OpenRequests:
-    def __init__(self, cluster: Cluster, stock: StockFilters) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self.misses = Misses()
         self.by_pod: dict[str, Request] = {}  # by the waiting pod's UID, the oldest first
         self.awaited: dict[str, Pod] = {}  # by new node, a pod that is about to be placed there
-        self._cluster, self._stock = cluster, stock
+        self._cluster = cluster
 
     def draft(self, need: Need, avoided: frozenset[str], now: float) -> Request:
         ready = frozenset(node.name for node in self._cluster.nodes.known() if node.ready)
@@ -40,7 +39,7 @@ class OpenRequests:
         awaited: dict[str, Pod] = {}
         places = self._cluster.policy.autoscaler.max_placeholders  # for requests without a placeholder
         for uid, request in reversed(list(self.by_pod.items())):
-            request.look(self._cluster, self._stock)
+            request.look(self._cluster)
             if has_helped := request.has_helped_its_workload():
                 self.misses.note_help(request.workload)
             if uid in live:
@@ -52,7 +51,7 @@ class OpenRequests:
                 continue
             else:
                 places -= 1
-            if request.workload not in due or not has_fresh_usage(self._cluster, now):
+            if request.workload not in due or not self._cluster.node_load.has_source(now):
                 request.rest()
             elif not request.outcome:
                 self._judge(request, now)
@@ -62,7 +61,7 @@ class OpenRequests:
         self.awaited = awaited
 
     def _judge(self, request: Request, now: float) -> None:
-        request.judge(self._cluster, self._stock, now)
+        request.judge(self._cluster, now)
         if request.outcome in (Outcome.TAKEN, Outcome.UNUSED):
             nodes = frozenset(node.name for node in request.new_nodes)
             self.misses.note(request.workload, nodes, now, were_taken=request.outcome is Outcome.TAKEN)
@@ -70,10 +69,10 @@ class OpenRequests:
     def _adopt(self, placeholder: Placeholder, now: float) -> None:
         """One that an earlier leader made. Any usable node that it does not avoid has come since."""
         pod = placeholder.pod
-        if pod is None or (constraints := for_new_node(pod.info.constraints or {})) is None:
+        if pod is None or (constraints := for_new_node(pod.info)) is None:
             return
         avoided = placeholder.avoided(self._cluster.nodes.known())
-        usable = {node.name for node in allowed_nodes(self._cluster, self._stock, constraints)}
+        usable = {node.name for node in allowed_nodes(self._cluster, constraints)}
         request = self.draft(
             Need(pod, constraints, placeholder.info.request, placeholder.zones), avoided, now
         )

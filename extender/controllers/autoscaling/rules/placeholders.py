@@ -11,6 +11,8 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import orjson
+
 from extender.controllers.autoscaling.rules.marks import FULL_PREFIX, install_of
 from extender.controllers.autoscaling.rules.needs import HOSTNAME, Need, terms_of, with_terms
 from extender.policy.autoscaler import AutoscalerKind
@@ -66,7 +68,7 @@ def manifest(
         ours.append({"key": HOSTNAME, "operator": "NotIn", "values": sorted(map(_hostname, present))})
     terms = [[*term["matchExpressions"], *ours] for term in terms_of(need.constraints)]
     size = {"cpu": f"{need.size[0]}m", "memory": str(need.size[1])}
-    size |= {name: str(amount) for name, amount in info.other_requests}
+    size |= {name: str(amount) for name, amount in info.template.other_requests}
     container = {
         "name": "placeholder",
         "image": image,
@@ -109,7 +111,9 @@ def _read(cluster: Cluster, info: PodInfo, install: str) -> Placeholder:
     namespace, _, name = info.annotations.get(FOR_KEY, "").partition("/")
     pod = cluster.pods_by_name.get(namespace, {}).get(name)
     rules = [
-        rule for term in terms_of(info.constraints or {})[:1] for rule in term.get("matchExpressions", ())
+        rule
+        for term in terms_of(orjson.loads(info.template.rules.written))[:1]
+        for rule in term.get("matchExpressions", ())
     ]
     # An admission webhook may have added rules, but ours are the last of their keys.
     by_key = {rule["key"]: rule.get("values", []) for rule in rules}

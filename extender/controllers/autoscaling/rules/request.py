@@ -6,8 +6,8 @@ from enum import Enum
 import numpy as np
 
 from extender.controllers.autoscaling.rules.misses import key_of
-from extender.controllers.autoscaling.rules.needs import Need, fresh_nodes, ignoring_taints
-from extender.placement.stock.filters import StockFilters
+from extender.controllers.autoscaling.rules.needs import Need, admitting, ignoring_taints
+from extender.simulation.simulator import Simulator
 from extender.state.cluster import Cluster
 from extender.state.fields import Json
 from extender.state.node_info import NodeInfo
@@ -26,8 +26,8 @@ class Outcome(Enum):
     OUTDATED = "a node that was there before now takes it"
 
 
-def allowed_nodes(cluster: Cluster, stock: StockFilters, constraints: Json) -> list[NodeInfo]:
-    is_allowed = stock.allowed(constraints) & (cluster.nodes.table.allocatable[0] > 0)
+def allowed_nodes(cluster: Cluster, constraints: Json) -> list[NodeInfo]:
+    is_allowed = admitting(cluster, constraints) & (cluster.nodes.table.allocatable[0] > 0)
     return [info for row in np.flatnonzero(is_allowed).tolist() if (info := cluster.nodes.at(row).info)]
 
 
@@ -55,11 +55,11 @@ class Request:
     def has_helped_its_workload(self) -> bool:
         return any(pod.info.node and key_of(pod) == self.workload for n in self.new_nodes for pod in n.pods)
 
-    def look(self, cluster: Cluster, stock: StockFilters) -> None:
+    def look(self, cluster: Cluster) -> None:
         nodes, need = cluster.nodes, self.need
         is_allowed, matches = (
-            stock.allowed(need.constraints),
-            stock.allowed(ignoring_taints(need.constraints)),
+            admitting(cluster, need.constraints),
+            admitting(cluster, ignoring_taints(need.constraints)),
         )
         self.arrivals = [
             node
@@ -75,12 +75,12 @@ class Request:
         """While no pod waits, or usage is missing, the nodes have no chance to help."""
         self._arrived_at, self._usable_at = {}, {}
 
-    def judge(self, cluster: Cluster, stock: StockFilters, now: float) -> None:
+    def judge(self, cluster: Cluster, now: float) -> None:
         """Sets the outcome once the pods have had their chance. Call `look` first."""
         self._arrived_at = {node.name: self._arrived_at.get(node.name, now) for node in self.arrivals}
         if not self.arrivals:
             return
-        is_fresh, fits = fresh_nodes(cluster, now), stock.feasible(self.need.pod.info)
+        is_fresh, fits = cluster.node_load.is_fresh(now), Simulator(cluster).filter(self.need.pod).feasible
         is_in_use = cluster.nodes.table.workload_pods > 0
         self._usable_at = {
             node.name: self._usable_at.get(node.name, now)

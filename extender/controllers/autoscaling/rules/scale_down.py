@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 from extender.controllers.autoscaling.rules.drains import Drains, Stranded, pods_to_move
 from extender.controllers.autoscaling.rules.marks import claim_of, install_of, is_foreign
-from extender.controllers.autoscaling.rules.needs import fresh_nodes, has_fresh_usage
-from extender.placement.stock.filters import StockFilters
 from extender.policy.autoscaler import KEEP_NODE_KEYS, AutoscalerKind
 from extender.state.cluster import Cluster
 from extender.state.node_info import NodeInfo
@@ -36,20 +34,20 @@ class _Rank(NamedTuple):
 
 
 class ScaleDown:
-    def __init__(self, cluster: Cluster, stock: StockFilters) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         # By node, why it must stay; empty if it may go. A node that cannot be judged is left out.
         self.verdicts: dict[str, str] = {}
-        self._cluster, self._stock, self._install = cluster, stock, install_of(cluster.scheduler_name)
+        self._cluster, self._install = cluster, install_of(cluster.scheduler_name)
         self._offered_at: dict[str, float] = {}
         self._passed_over: set[str] = set()
 
     def plan(self, now: float) -> Iterator[None]:
         """Replaces `verdicts` at its end. The cluster may change at each yield."""
         cluster = self._cluster
-        if cluster.policy.autoscaler.kind is AutoscalerKind.NONE or not has_fresh_usage(cluster, now):
+        if cluster.policy.autoscaler.kind is AutoscalerKind.NONE or not cluster.node_load.has_source(now):
             self.verdicts = {}
             return
-        drains, is_fresh = Drains(cluster, self._stock, now), fresh_nodes(cluster, now)
+        drains, is_fresh = Drains(cluster, now), cluster.node_load.is_fresh(now)
         verdicts: dict[str, str] = {}
         ranked: list[tuple[_Rank, Node]] = []
         for node in [cluster.nodes.ensure(info.name) for info in cluster.nodes.known()]:
@@ -95,7 +93,7 @@ class ScaleDown:
         return _Rank(
             is_staying=not _is_leaving(info),
             was_passed_over=node.name in self._passed_over
-            or any(pod.info.mobility.do_not_evict for pod in pods),
+            or any(pod.info.template.do_not_evict for pod in pods),
             is_well_used=requested >= _UNDERUSED_SHARE,
             has_none_of_ours=not any(pod.is_evaluated for pod in pods),
             was_blocked=bool(self.verdicts.get(node.name) or claim_of(info.annotations, self._install)),

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from extender.controllers.autoscaling.rules.marks import FULL_PREFIX, install_of
 from extender.controllers.autoscaling.rules.misses import key_of
-from extender.controllers.autoscaling.rules.needs import Needs, has_fresh_usage
+from extender.controllers.autoscaling.rules.needs import Needs
 from extender.controllers.autoscaling.rules.open_requests import OpenRequests
 from extender.controllers.autoscaling.rules.placeholders import Placeholder, placeholders_in
 from extender.controllers.autoscaling.rules.request import Request, allowed_nodes
-from extender.placement.stock.filters import StockFilters
 from extender.placement.waiting import WaitingPods
 from extender.policy.autoscaler import AutoscalerKind
 from extender.policy.document import Policy
@@ -56,10 +55,10 @@ def why_passive(policy: Policy) -> str:
 
 
 class ScaleUp:
-    def __init__(self, cluster: Cluster, waiting: WaitingPods, stock: StockFilters, namespace: str) -> None:
+    def __init__(self, cluster: Cluster, waiting: WaitingPods, namespace: str) -> None:
         self.namespace, self.label = namespace, FULL_PREFIX + install_of(cluster.scheduler_name)
-        self.requests = OpenRequests(cluster, stock)
-        self._cluster, self._stock, self._needs = cluster, stock, Needs(cluster, waiting, stock)
+        self.requests = OpenRequests(cluster)
+        self._cluster, self._needs = cluster, Needs(cluster, waiting)
         self._labels_needed_at = -math.inf
 
     def plan(self, now: float) -> Iterator[Change | None]:
@@ -91,7 +90,7 @@ class ScaleUp:
         for each in placeholders:
             if each.pod and (request := self.requests.by_pod.get(each.pod.info.uid)):
                 yield from self._label(request, labelled, now)
-        for change in self._ask(due, placeholders, now) if has_fresh_usage(cluster, now) else ():
+        for change in self._ask(due, placeholders, now) if cluster.node_load.has_source(now) else ():
             if isinstance(change, Create) and not passive:
                 yield from self._label(change.request, labelled, now)
             yield change
@@ -140,7 +139,7 @@ class ScaleUp:
                 paused.add(workload)
                 yield Pause(pod, *pause)
             elif need:
-                present = allowed_nodes(cluster, self._stock, need.constraints)
+                present = allowed_nodes(cluster, need.constraints)
                 avoided = frozenset(node.name for node in present)
                 # A node that has just come may yet take this pod.
                 if avoided and avoided.isdisjoint(self.requests.awaited):

@@ -8,7 +8,7 @@ from extender.controllers.protection.rules.holds import Holds
 from extender.policy.pod_keys import ALLOW_EVICTION_KEY
 from extender.state.cluster import Cluster
 from extender.state.node_info import NodeInfo
-from extender.state.overloads import Overloads
+from extender.state.node_load import NodeLoad
 from extender.state.pods import Pod
 
 # The machine goes whatever we answer, so a refusal only costs the pod its graceful end. The taints of an
@@ -57,11 +57,11 @@ class Ruling(NamedTuple):
 
 
 class EvictionRules:
-    def __init__(self, cluster: Cluster, protection: Protection, holds: Holds, overloads: Overloads) -> None:
+    def __init__(self, cluster: Cluster, protection: Protection, holds: Holds, node_load: NodeLoad) -> None:
         self._cluster = cluster
         self._protection = protection
         self._holds = holds
-        self._overloads = overloads
+        self._node_load = node_load
 
     def evaluate(self, pod: Pod, now: float, *, dry_run: bool) -> Ruling:
         """The first refusal starts the SLO's hold, unless it is a dry run."""
@@ -75,7 +75,7 @@ class EvictionRules:
         marks = (pod.info.annotations, pod.info.labels, node.annotations, node.labels)
         if any(each.get(ALLOW_EVICTION_KEY, "").strip().lower() == "true" for each in marks):
             return Ruling(Outcome.OVERRIDDEN)
-        if self._cluster.policy.protection.release_on_hot_node and self._overloads.is_sustained(node.name):
+        if self._cluster.policy.protection.release_on_hot_node and self._node_load.is_sustained(node.name):
             return Ruling(Outcome.HOT_NODE)
         if not self._cluster.policy.enforces:
             # No hold starts, or it would be spent by the time that Enforce is turned on.

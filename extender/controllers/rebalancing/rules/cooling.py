@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from extender.controllers.rebalancing.rules.ledger import Cause
-from extender.controllers.rebalancing.rules.plan import NO_DESTINATION, Option, Plan
-from extender.placement.what_if import usage_of
-from extender.state.overloads import Overload
-from extender.state.pods import Pod
+from extender.controllers.rebalancing.rules.plan import Option, Plan
+from extender.state.node_load import Overload
+from extender.state.pods import Pod, usage_of
 from extender.wording import counted
 
 # A pod is worth its restart only if it takes off this much of the node, and this much of the excess.
@@ -21,7 +20,7 @@ def cool(plan: Plan, overload: Overload) -> Iterator[None]:
     if (row := plan.fresh_row(overload.node)) is None:
         plan.unhelped[overload.node] = "The node has no fresh usage sample."
         return
-    resource, table = overload.resource, plan.what_if.table
+    resource, table = overload.resource, plan.table
     size = table.allocatable.item(resource, row)
     # What a move does to a signal is not known beforehand, so one is made and then its effect is awaited.
     for made in range(min(1 if overload.signal else plan.limits.max_per_node, plan.slots)):
@@ -38,8 +37,8 @@ def cool(plan: Plan, overload: Overload) -> Iterator[None]:
                 reasons[reason] += 1
             elif usage_of(pod)[resource] < least:
                 reasons["it uses too little to help"] += 1
-            elif (option := plan.best_option(pod, row)) is None:
-                reasons[NO_DESTINATION] += 1
+            elif isinstance(option := plan.best_option(pod, row), str):
+                reasons[option] += 1
             elif overload.signal:
                 best = max(best or option, option, key=lambda each: usage_of(each.pod)[resource])
             elif option.gain <= 0:

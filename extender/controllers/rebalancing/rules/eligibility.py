@@ -4,9 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from extender.controllers.rebalancing.rules.ledger import Cause, Ledger, key_of
-from extender.placement.demand import SYSTEM_CRITICAL_PRIORITY
+from extender.evaluation.demand import SYSTEM_CRITICAL_PRIORITY
 from extender.placement.preemption import Guard
-from extender.placement.what_if import unmodelled
 from extender.policy.document import Policy
 from extender.policy.pod_keys import ADOPTED_KEY, MOVABLE_KEY
 from extender.state.cluster import Cluster
@@ -54,8 +53,8 @@ class Eligibility:
             return "another scheduler would place its replacement"
         if flag_of(info, MOVABLE_KEY) is False:
             return f"it has {MOVABLE_KEY}=false"
-        if info.mobility.do_not_evict:
-            return f"it has the annotation {info.mobility.do_not_evict}"
+        if info.template.do_not_evict:
+            return f"it has the annotation {info.template.do_not_evict}"
         if info.claims and self.cluster.volumes.local_nodes(info, policy.zone_label) == {info.node}:
             return "its volume is on this node"
         is_released = cause is Cause.HOT_NODE and policy.protection.release_on_hot_node
@@ -68,13 +67,11 @@ class Eligibility:
         info = pod.info
         if info.controller and info.controller.kind not in _KNOWN_TO_RECREATE:
             return f"its controller is a {info.controller.kind}, which may not recreate it"
-        if info.runs_to_completion and cause is not Cause.MAKE_ROOM:
+        if info.template.runs_to_completion and cause is not Cause.MAKE_ROOM:
             return "it is a Job's"
-        if info.mobility.local_storage:
-            return f"it has {info.mobility.local_storage}"
-        if cause is not Cause.MAKE_ROOM and (what := unmodelled(self.cluster, pod)):
-            return f"its destination depends on {what}"
-        is_alone = not info.runs_to_completion and self._workload_of(pod)[1] < 2
+        if info.template.local_storage:
+            return f"it has {info.template.local_storage}"
+        is_alone = not info.template.runs_to_completion and self._workload_of(pod)[1] < 2
         return "it is its workload's only Ready replica" if is_alone else ""
 
     def _why_not_now(self, pod: Pod, cause: Cause) -> str:
@@ -83,11 +80,11 @@ class Eligibility:
             return "it is not running"
         if self.now - pod.started_at < policy.rebalance.min_pod_age:
             return "it is younger than rebalance.minPodAge"
-        if pod.usage is None or self.now - pod.usage_at > policy.utilization.stale_after:
+        if pod.usage is None or pod.usage_at < self.cluster.node_load.fresh_since(self.now):
             return "its usage has not been measured lately"
         if self.ledger.is_backing_off(key_of(pod.workload), self.now):
             return "its workload's last move failed"
-        is_job = pod.info.runs_to_completion and cause is Cause.MAKE_ROOM
+        is_job = pod.info.template.runs_to_completion and cause is Cause.MAKE_ROOM
         return "" if is_job else self._workload_of(pod)[0]
 
     def _comes_back(self, pod: Pod) -> bool:

@@ -7,13 +7,10 @@ import numpy as np
 
 from extender.controllers.rebalancing.rules.ledger import Cause, key_of_waiting
 from extender.controllers.rebalancing.rules.plan import Plan, Step
-from extender.placement.demand import Verdict
-from extender.placement.evaluation import evaluating
-from extender.placement.evaluator import passing
+from extender.evaluation.demand import Verdict
 from extender.placement.placer import Placer
-from extender.placement.preemption_attempts import Departure, vacated
-from extender.placement.stock.filters import StockFilters
-from extender.state.mobility import POD_AFFINITY
+from extender.placement.preemption_attempts import Departure
+from extender.simulation.simulator import Simulator
 from extender.state.pods import Pod
 
 _MAX_NODES = 200
@@ -22,29 +19,25 @@ _MAX_COMBINED = 10
 
 
 def deserves_room(placer: Placer, pod: Pod, now: float) -> bool:
-    waited, mobility = placer.waiting.waited(pod, now), pod.info.mobility
+    waited, after = placer.waiting.waited(pod, now), placer.cluster.policy.rebalance.after
     is_free = pod.watched and pod.is_pending and not (pod.reservation or pod.info.nominated_node)
-    # A victim might be the very pod that it has to run beside.
-    may_preempt = mobility.may_preempt and mobility.unmodelled != POD_AFFINITY
-    return is_free and may_preempt and waited is not None and waited >= placer.cluster.policy.rebalance.after
+    return is_free and pod.info.template.may_preempt and waited is not None and waited >= after
 
 
-def lets_in(placer: Placer, pod: Pod, node: str, victims: Sequence[Pod], now: float) -> bool:
-    cluster = placer.cluster
-    rows = np.array([cluster.nodes.row_of.get(node, -1)], np.int32)
-    with (
-        vacated(cluster, Departure.of(cluster, node, list(victims))),
-        evaluating(cluster, pod, now) as evaluator,
-    ):
-        return bool(evaluator.each_alone(rows)[0] == Verdict.PASS)
+def lets_in(simulator: Simulator, pod: Pod, node: str, victims: Sequence[Pod], now: float) -> bool:
+    """A victim may be the very pod that it has to run beside, so every filter is asked again."""
+    with simulator.snapshot.trial():
+        for victim in victims:
+            simulator.snapshot.remove_pod(victim)
+        return simulator.cluster.nodes.row_of.get(node) in simulator.fit(pod, now, last_resorts=False).passing
 
 
-def make_room(plan: Plan, placer: Placer, stock: StockFilters, pod: Pod) -> Iterator[None]:
+def make_room(plan: Plan, placer: Placer, pod: Pod) -> Iterator[None]:
     cluster, best = plan.cluster, list[Pod]()
     has_room_coming = any(move.waiting_uid == pod.info.uid for move in plan.ledger.moves)
     if has_room_coming or plan.ledger.is_backing_off(key_of_waiting(pod), plan.now):
         return
-    for node, excess in _nodes_over_by(placer, stock, pod, plan.now):
+    for node, excess in _nodes_over_by(placer, pod, plan.now):
         row = plan.fresh_row(node)
         if row is None or node in plan.resting_nodes or plan.ledger.is_backing_off(node, plan.now):
             continue
@@ -58,7 +51,7 @@ def make_room(plan: Plan, placer: Placer, stock: StockFilters, pod: Pod) -> Iter
         if (
             victims
             and (not best or _cost(victims) < _cost(best))
-            and lets_in(placer, pod, node, victims, plan.now)
+            and lets_in(plan.simulator, pod, node, victims, plan.now)
         ):
             best = victims
         yield
@@ -70,25 +63,26 @@ def make_room(plan: Plan, placer: Placer, stock: StockFilters, pod: Pod) -> Iter
         moves = tuple(plan.move_of(each, Cause.MAKE_ROOM) for each in best)
         for move in moves:
             move.waiting_uid = pod.info.uid
-        plan.what_if.is_open[cluster.nodes.row_of[moves[0].source]] = False
+        plan.is_open[cluster.nodes.row_of[moves[0].source]] = False
         why = f"{pod.info.namespace}/{pod.info.name} has a higher priority, and waits only for load to fall"
         plan.add_step(Step(moves, why), best)
 
 
-def _nodes_over_by(
-    placer: Placer, stock: StockFilters, pod: Pod, now: float
-) -> list[tuple[str, list[float]]]:
+def _nodes_over_by(placer: Placer, pod: Pod, now: float) -> list[tuple[str, list[float]]]:
     """The nodes that the scheduler offered and only load refuses, nearest first, with the load to shed."""
     cluster, waiter = placer.cluster, placer.waiting.waiters.get(pod.info.uid)
     if waiter is None:
         return []
-    table, rows = cluster.nodes.table, placer.waiting.rows_in(waiter.offered or waiter.ever_offered)
-    with placer.evaluating(pod, now) as evaluator:
-        rows = rows[stock.feasible(pod.info)[rows]]
-        verdicts = evaluator.verdicts(rows)
-        if passing(verdicts).any():
+    offered = placer.waiting.mask_of(waiter.offered or waiter.ever_offered)
+    simulator, waited = placer.simulator_for(pod.info, now), placer.waiting.waited(pod, now)
+    with simulator.diagnosing(pod, now, among=offered, waited=waited) as found:
+        if len(found.passing):
             return []
-        rows = rows[verdicts == Verdict.CEILING]
+        rows, evaluator, table = (
+            found.rows[found.verdicts == Verdict.CEILING],
+            found.evaluator,
+            found.evaluator.table,
+        )
         excess = evaluator.projected(rows) - np.minimum(table.ceiling[:, rows], evaluator.own_ceilings(rows))
     amounts = (excess * table.allocatable[:, rows]).T
     nearest = excess.max(axis=0, initial=0).argsort(kind="stable")[:_MAX_NODES]
@@ -105,7 +99,7 @@ def _fewest(plan: Plan, node: str, candidates: list[Pod], excess: list[float], m
 
     def is_enough(victims: list[Pod]) -> bool:
         totals = map(sum, zip(*(freed[each] for each in victims), strict=True))
-        services = [each.workload for each in victims if not each.info.runs_to_completion]
+        services = [each.workload for each in victims if not each.info.template.runs_to_completion]
         return (
             len(set(services)) == len(services)
             and all(total >= need - 0.5 for total, need in zip(totals, excess, strict=True))

@@ -9,13 +9,14 @@ from extender.controllers.rebalancing.rules.disruption_budgets import Disruption
 from extender.controllers.rebalancing.rules.eligibility import Eligibility
 from extender.controllers.rebalancing.rules.ledger import Cause, Move
 from extender.controllers.rebalancing.rules.risk import gains
-from extender.placement.stock.filters import Mask
-from extender.placement.what_if import WhatIf, replacement_estimate, usage_of
-from extender.state.pods import Pod
+from extender.policy.pod_keys import MOVABLE_KEY
+from extender.simulation.simulator import Simulator
+from extender.state.namespaces import flag_of
+from extender.state.node_columns import Mask
+from extender.state.pods import Pod, replacement_estimate, usage_of
 from extender.state.samples import CPU
 from extender.state.table import Rows
 
-NO_DESTINATION = "no other node can take it"
 # Only this many of the least loaded destinations have their day worked out.
 _MAX_DESTINATIONS = 128
 
@@ -38,7 +39,7 @@ class Option(NamedTuple):
 class Plan:
     eligibility: Eligibility
     budgets: DisruptionBudgets
-    what_if: WhatIf
+    simulator: Simulator
     steps: list[Step] = field(default_factory=list)
     unhelped: dict[str, str] = field(default_factory=dict)  # by hot node: why nothing leaves it
 
@@ -48,7 +49,8 @@ class Plan:
         self.slots = self.ledger.slots(self.limits, self.now)
         self.resting_nodes = self.ledger.resting_nodes(self.limits, self.now)
         self._moving = {move.workload for move in self.ledger.moves if not move.is_done}
-        self.what_if.is_open &= self.what_if.table.soft_tainted == 0
+        self.table, self._is_fresh = self.simulator.snapshot.table, self.simulator.snapshot.is_fresh(self.now)
+        self.is_open = self._is_fresh & (self.table.soft_tainted == 0)
 
     def why_stays(self, pod: Pod, cause: Cause) -> str:
         if self.cluster.pods.get(pod.info.uid) is not pod or not pod.info.node:
@@ -57,14 +59,19 @@ class Plan:
             return "a pod of its workload is being moved"
         return self.eligibility.why_stays(pod, cause) or self.budgets.why_refused(pod)
 
-    def best_option(self, pod: Pod, source: int, *, to_other_zone: bool = False) -> Option | None:
-        table, nodes = self.what_if.table, self.cluster.nodes
-        rows, evaluator = self.what_if.destinations(pod)
-        rows = rows[rows != nodes.row_of.get(self.ledger.origins.get(pod.info.uid, ""), -1)]
-        if to_other_zone:
-            rows = rows[table.zone[rows] != table.zone[source]]
+    def best_option(self, pod: Pod, source: int, *, to_other_zone: bool = False) -> Option | str:
+        """Returns why not, if there is none."""
+        table, nodes = self.table, self.cluster.nodes
+        among = self.is_open & (table.zone != table.zone[source]) if to_other_zone else self.is_open
+        found = self.simulator.fit(pod, self.now, among=among, last_resorts=False)
+        if found.stock.unknown and not flag_of(pod.info, MOVABLE_KEY):
+            return f"its destination depends on {found.stock.unknown[0].value}"
+        rows, evaluator = found.passing, found.evaluator
+        rows = rows[
+            (rows != source) & (rows != nodes.row_of.get(self.ledger.origins.get(pod.info.uid, ""), -1))
+        ]
         if not len(rows):
-            return None
+            return "no other node can take it"
         # Where there is a choice, the move leaves its group no less spread than it was.
         in_zone = np.array(evaluator.demand.siblings_per_zone)[table.zone]
         rows = _preferring(rows, in_zone[rows] <= in_zone[source])
@@ -75,17 +82,17 @@ class Plan:
         if len(rows) > _MAX_DESTINATIONS:
             rows = rows[evaluator.projected(rows).max(axis=0).argpartition(_MAX_DESTINATIONS)]
             rows = rows[:_MAX_DESTINATIONS]
-        found = gains(table, pod, source, rows, self.now)
-        return Option(pod, source, int(rows[found.argmax()]), float(found.max()))
+        gained = gains(table, pod, source, rows, self.now)
+        return Option(pod, source, int(rows[gained.argmax()]), float(gained.max()))
 
     def add_move(self, option: Option, cause: Cause, why: str, resource: int = CPU) -> None:
-        pod, nodes, table = option.pod, self.cluster.nodes, self.what_if.table
+        pod, nodes, table = option.pod, self.cluster.nodes, self.table
         move = self.move_of(pod, cause)
         move.destination, move.resource = nodes.at(option.destination).name, resource
         size = table.allocatable.item(resource, option.source)
         move.load = table.measured.item(resource, option.source) / size
         move.relief = usage_of(pod)[resource] / size
-        self.what_if.move(pod, option.source, option.destination)
+        self.simulator.snapshot.add_pod(pod, option.destination)
         self.add_step(Step((move,), why), [pod])
 
     def add_step(self, step: Step, pods: list[Pod]) -> None:
@@ -110,12 +117,10 @@ class Plan:
         )
 
     def fresh_row(self, node: str) -> int | None:
-        """None for a node that has no fresh sample, or came after the plan began."""
-        row, table = self.cluster.nodes.row_of.get(node), self.what_if.table
-        if row is None or row >= len(table) or self.cluster.nodes.at(row).info is None:
-            return None
-        is_fresh = table.sampled_at[:, row].min() >= self.now - self.cluster.policy.utilization.stale_after
-        return row if is_fresh and table.allocatable[:, row].all() else None
+        """Returns None for a node that has no fresh sample, or came after the plan began."""
+        found = self.cluster.nodes.get(node)
+        is_known = found and found.info and found.row < len(self._is_fresh) and self._is_fresh[found.row]
+        return found.row if found and is_known else None
 
 
 def _preferring(rows: Rows, is_preferred: Mask) -> Rows:

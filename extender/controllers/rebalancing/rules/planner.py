@@ -9,13 +9,10 @@ from extender.controllers.rebalancing.rules.ledger import Cause, Ledger
 from extender.controllers.rebalancing.rules.making_room import deserves_room, lets_in, make_room
 from extender.controllers.rebalancing.rules.plan import Plan, Step
 from extender.controllers.rebalancing.rules.zone_caps import CapBreaches, restore_cap
-from extender.placement.demand import Verdict
-from extender.placement.evaluation import evaluating, rows_of
 from extender.placement.placer import Placer
 from extender.placement.preemption import Guard
-from extender.placement.stock.filters import StockFilters
-from extender.placement.what_if import WhatIf
-from extender.state.overloads import Overload, Overloads
+from extender.simulation.simulator import Simulator
+from extender.state.node_load import NodeLoad, Overload
 from extender.state.pods import Pod
 from extender.wording import duration
 
@@ -25,24 +22,23 @@ _MAX_HOT_NODES, _MAX_WAITING = 50, 20
 
 class Planner:
     def __init__(
-        self, placer: Placer, guard: Guard, overloads: Overloads, is_adopting: Callable[[], bool]
+        self, placer: Placer, guard: Guard, node_load: NodeLoad, is_adopting: Callable[[], bool]
     ) -> None:
         self._placer, self._cluster, self._guard = placer, placer.cluster, guard
-        self._overloads, self._is_adopting = overloads, is_adopting
-        self._stock = StockFilters(self._cluster)
+        self._node_load, self._is_adopting = node_load, is_adopting
         self.cap_breaches = CapBreaches(self._cluster)
         self._tried_at: dict[str, float] = {}  # by node, or by a waiting pod's UID
 
     def has_work(self, now: float) -> bool:
-        is_hot = any(each.is_sustained for each in self._overloads.by_node.values())
+        is_hot = any(each.is_sustained for each in self._node_load.overloads.values())
         return is_hot or bool(self.cap_breaches.sustained(now) or self._waiting(now))
 
     def begin(self, ledger: Ledger, budgets: DisruptionBudgets, now: float) -> Plan:
-        return Plan(self._eligibility(ledger, now), budgets, WhatIf(self._cluster, self._stock, now))
+        return Plan(self._eligibility(ledger, now), budgets, Simulator(self._cluster).fork())
 
     def fill(self, plan: Plan) -> Iterator[None]:
         """Yields often. The cluster may change between two steps."""
-        hot, waiting = self._overloads.by_node, self._waiting(plan.now)
+        hot, waiting = self._node_load.overloads, self._waiting(plan.now)
         known = hot.keys() | {pod.info.uid for pod in waiting}
         self._tried_at = {key: at for key, at in self._tried_at.items() if key in known}
         yield
@@ -54,7 +50,7 @@ class Planner:
             # Two of one group could each be given the last place in a zone.
             if plan.slots and (pod.group is None or pod.group not in helped):
                 self._tried_at[pod.info.uid], before = plan.now, len(plan.steps)
-                yield from make_room(plan, self._placer, self._stock, pod)
+                yield from make_room(plan, self._placer, pod)
                 helped |= {pod.group} if len(plan.steps) > before else set()
             yield
         for overload in self._most_urgent(plan, list(hot.values())):
@@ -76,27 +72,22 @@ class Planner:
         if why := next(filter(None, (eligibility.why_stays(pod, first.cause) for pod in pods)), ""):
             return why
         if first.cause is Cause.MAKE_ROOM:
-            waiting = cluster.pods.get(first.waiting_uid)
+            waiting, simulator = cluster.pods.get(first.waiting_uid), Simulator(cluster)
             is_needed = (
-                waiting
-                and waiting.has_kept_room
-                and not lets_in(self._placer, waiting, first.source, [], now)
+                waiting and waiting.has_kept_room and not lets_in(simulator, waiting, first.source, [], now)
             )
-            if waiting and is_needed and lets_in(self._placer, waiting, first.source, pods, now):
+            if waiting and is_needed and lets_in(simulator, waiting, first.source, pods, now):
                 return ""
             return "the waiting pod no longer needs this room, or would not fit in it"
-        if first.cause is Cause.HOT_NODE and not self._overloads.is_sustained(first.source):
+        if first.cause is Cause.HOT_NODE and not self._node_load.is_sustained(first.source):
             return "the node is no longer known to be hot"
         expected = self._placer.kept_room.expected(first.workload)
         has_room = expected and self._passes(expected, pods[0], first.destination, now)
         return "" if has_room else "its destination no longer has room"
 
     def _passes(self, expected: Pod, old: Pod, node: str, now: float) -> bool:
-        rows = rows_of(self._cluster, [node])
-        with self._cluster.without(old), evaluating(self._cluster, expected, now) as evaluator:
-            is_fresh = evaluator.table.sampled_at[:, rows].min() >= evaluator.demand.fresh_since
-            is_feasible = rows[0] >= 0 and self._stock.feasible(expected.info)[rows[0]]
-            return bool(is_fresh and is_feasible and evaluator.each_alone(rows)[0] == Verdict.PASS)
+        simulator = Simulator(self._cluster)
+        return self._node_load.is_measured(node, now) and lets_in(simulator, expected, node, [old], now)
 
     def _eligibility(self, ledger: Ledger, now: float) -> Eligibility:
         return Eligibility(self._cluster, self._guard, ledger, self._is_adopting, now)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from extender.controllers.rebalancing.rules.ledger import Cause, Ledger, Move, key_of, key_of_waiting
 from extender.placement.placer import Placer
-from extender.state.overloads import Overload, Overloads
+from extender.state.node_load import NodeLoad, Overload
 from extender.state.pods import Pod
 from extender.wording import duration
 
@@ -30,8 +30,8 @@ class Failure(NamedTuple):
 
 
 class Progress:
-    def __init__(self, placer: Placer, overloads: Overloads) -> None:
-        self._cluster, self._room, self._overloads = placer.cluster, placer.kept_room, overloads
+    def __init__(self, placer: Placer, node_load: NodeLoad) -> None:
+        self._cluster, self._room, self._node_load = placer.cluster, placer.kept_room, node_load
 
     def advance(self, ledger: Ledger, now: float) -> list[Failure]:
         failures = [
@@ -110,7 +110,7 @@ class Progress:
             ledger.moves = [move for move in ledger.moves if move.source != source]
             for move in moves:
                 ledger.backoffs.pop(key_of(move.workload), None)
-            overload, first = self._overloads.by_node.get(source), moves[0]
+            overload, first = self._node_load.overloads.get(source), moves[0]
             if first.cause is Cause.HOT_NODE and overload and _is_as_hot(overload, moves):
                 seconds = ledger.back_off(source, self._cluster.policy.rebalance, now)
                 yield Failure(

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.placement.what_if import usage_of
-from extender.state.pods import Pod
+from extender.state.pods import Pod, usage_of
 from extender.state.profiles import HOURS_A_DAY, hour_of
 from extender.state.samples import RESOURCES
 from extender.state.table import NodeTable, Rows

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from extender.controllers.rebalancing.rules.ledger import Cause
 from extender.controllers.rebalancing.rules.plan import Option, Plan
-from extender.placement.demand import Verdict
-from extender.placement.evaluation import evaluating
+from extender.evaluation.demand import Verdict
 from extender.state.cluster import Cluster
 from extender.state.pods import GroupKey, Pod, WorkloadKey
 
@@ -34,10 +33,10 @@ class CapBreaches:
         return [self._workloads[key] for key, since in self._since.items() if now - since >= after]
 
 
-def is_over_cap(cluster: Cluster, pod: Pod, now: float) -> bool:
+def _is_over_cap(plan: Plan, pod: Pod) -> bool:
     """Whether its zone is full even without it."""
     zone = pod.counted_zone
-    with evaluating(cluster, pod, now) as evaluator:
+    with plan.simulator.evaluating(pod, plan.now, last_resorts=False) as evaluator:
         return zone is not None and evaluator.demand.zone_verdicts[zone] == Verdict.ZONE_CAP
 
 
@@ -49,17 +48,13 @@ def restore_cap(plan: Plan, workloads: list[WorkloadKey]) -> Iterator[None]:
     best: Option | None = None
     for pod in [pod for workload in workloads for pod in cluster.pods_of(workload)]:
         row = None if plan.why_stays(pod, Cause.ZONE_CAP) else plan.fresh_row(pod.info.node)
-        if (
-            row is not None
-            and pod.info.node not in plan.resting_nodes
-            and is_over_cap(cluster, pod, plan.now)
-        ):
+        if row is not None and pod.info.node not in plan.resting_nodes and _is_over_cap(plan, pod):
             option = plan.best_option(pod, row, to_other_zone=True)
-            if option and (best is None or option.gain > best.gain):
+            if isinstance(option, Option) and (best is None or option.gain > best.gain):
                 best = option
         yield
     if best and not plan.why_stays(best.pod, Cause.ZONE_CAP):
-        zone = cluster.nodes.topology.zone_names[plan.what_if.table.zone[best.source]]
+        zone = cluster.nodes.topology.zone_names[plan.table.zone[best.source]]
         plan.add_move(
             best, Cause.ZONE_CAP, f"the zone {zone} has more of its group's pods than the zone cap allows"
         )

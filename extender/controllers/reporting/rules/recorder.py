@@ -3,15 +3,14 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from extender.controllers.reporting.rules.counts import OTHERS, ActionKey, Counts, rest_of
 from extender.controllers.reporting.rules.ledger import DAY, Incident, Ledger, PeriodKey, day_of
-from extender.placement.demand import TOLERANCE, Verdict
+from extender.evaluation.demand import Verdict
 from extender.policy.document import Mode
 from extender.state.actions import Action
 from extender.state.cluster import Cluster
 from extender.state.decisions import Decision
+from extender.state.node_load import TOLERANCE
 from extender.state.pods import Pod, WorkloadKey
 from extender.state.samples import CPU, MEMORY
 
@@ -48,7 +47,7 @@ class Recorder:
             return
         counts.placements += 1
         counts.would_refuse += decision.verdict not in _PASSING
-        counts.unmeasured_placements += not self._is_measured(decision.node, decision.at)
+        counts.unmeasured_placements += not self._cluster.node_load.is_measured(decision.node, decision.at)
         if pod and pod.pending_since:
             now = int(decision.at)
             _count_wait(counts, pod, now if self.sampled_at is None else self.sampled_at, now)
@@ -89,11 +88,11 @@ class Recorder:
             start, mode = end, self._mode
         end = self.sampled_at = min(end, (day_of(start) + 1) * DAY)
         key, nodes = PeriodKey(day_of(start), mode is Mode.ENFORCE), self._cluster.nodes
-        shares = nodes.table.shares(now - self._cluster.policy.utilization.stale_after)
+        shares = self._cluster.node_load.shares(now)
         coverage = self.ledger.periods[key].coverage
         coverage.since = min(coverage.since, start)
         coverage.seconds[mode.value] += end - start
-        if 2 * int(np.isfinite(shares).all(axis=0).sum()) >= max(nodes.known_count, 1):
+        if self._cluster.node_load.has_source(now):
             coverage.measured_seconds += end - start
         if self._mode is not mode:  # so that the day names it, however short a time it lasts
             begun = self.ledger.periods[PeriodKey(day_of(end), self._mode is Mode.ENFORCE)]
@@ -138,11 +137,6 @@ class Recorder:
         key = PeriodKey(day_of(now), self._cluster.policy.enforces)
         self.ledger.incidents.setdefault(incident, (key, _workload_of(pod)))
         self.has_news = True
-
-    def _is_measured(self, node: str, now: float) -> bool:
-        nodes, fresh_since = self._cluster.nodes, now - self._cluster.policy.utilization.stale_after
-        row, sampled_at = nodes.row_of.get(node), nodes.table.sampled_at
-        return row is not None and min(sampled_at.item(CPU, row), sampled_at.item(MEMORY, row)) >= fresh_since
 
 
 def _workload_of(pod: Pod) -> WorkloadKey:

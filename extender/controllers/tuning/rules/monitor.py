@@ -82,11 +82,10 @@ class Monitor:
     def _overloads(self, now: float) -> list[_Overload]:
         """Works on whole columns, so only hot nodes with a new sample cost any Python."""
         nodes, stale_after = self._cluster.nodes, self._cluster.policy.utilization.stale_after
-        table, shares = nodes.table, nodes.table.shares(now - stale_after)
-        self.is_blind = 2 * int(np.isfinite(shares).all(axis=0).sum()) < nodes.known_count
-        # The table holds the lowest ceiling among our pods on each node.
+        table, load = nodes.table, self._cluster.node_load
+        shares, self.is_blind = load.shares(now), nodes.known_count > 0 and not load.has_source(now)
         before = self._breaches.resized(shares.shape)
-        after = self._breaches = before.after(table.sampled_at, shares, shares > table.ceiling + TOLERANCE)
+        after = self._breaches = before.after(table.sampled_at, shares, load.is_over(now))
         is_next = (before.sampled_at < after.sampled_at) & (
             after.sampled_at <= before.sampled_at + stale_after
         )

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender._native import kernels
-from extender.placement.demand import IDLE_SHARE, TOLERANCE, Demand, Verdict
-from extender.placement.evidence import Evidence
+from extender.evaluation.demand import IDLE_SHARE, Demand, Verdict
+from extender.evaluation.evidence import Evidence
+from extender.state.node_load import TOLERANCE
 from extender.state.table import NodeTable, Rows
 
 Verdicts = NDArray[np.uint8]
@@ -116,7 +117,9 @@ class Evaluator:
             yield LastResort.EMPTY_NODE, loads(is_empty & self._has_only_system_load(rows))
         if evidence and (replacement := evidence.replacement) and not replacement.is_drain:
             after = np.full(len(rows), math.inf)
-            after[is_over] = replacement.loads(measured.demand, rows[is_over], projected[:, is_over])
+            after[is_over] = replacement.loads(
+                self.table, measured.demand, rows[is_over], projected[:, is_over]
+            )
             yield LastResort.REPLACEMENT, after
         again = measured.each_alone(rows)
         resort = LastResort.BY_REQUEST if evidence and evidence.is_trial else LastResort.BY_USAGE

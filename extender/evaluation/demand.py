@@ -10,13 +10,13 @@ from extender.policy.document import Strategy, WhenStale
 from extender.policy.resolve import PodPolicy
 from extender.state.cluster import Cluster
 from extender.state.fields import Amounts
+from extender.state.groups import Group
 from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod, ReservationKind
 from extender.state.profiles import NO_FORECASTS, Forecasts
 from extender.state.table import NO_ZONE
 
-# The kernels have the same three.
-TOLERANCE = 1e-9
+# The kernels have the same.
 LARGE_POD_MARGIN = 0.10
 IDLE_SHARE = 0.15
 
@@ -107,15 +107,21 @@ class Demand(NamedTuple):
 
 
 def demand_of(
-    cluster: Cluster, pod: Pod, settings: PodPolicy, now: float, waited: float | None, may_waive: bool
+    cluster: Cluster,
+    pod: Pod,
+    settings: PodPolicy,
+    now: float,
+    waited: float | None,
+    may_waive: bool,
+    group: Group,
+    zones: int = 0,
 ) -> Demand:
-    """The pod itself must be out of the cluster's totals, and stay out while the demand is used.
+    """`group` counts the pod's siblings. Neither it nor the table may count the pod itself.
 
     `waited` is the time since its first refusal, or None to rule out relaxing.
     """
     policy = cluster.policy
-    group = cluster.groups.get(pod.group)
-    per_zone = _ONE_EMPTY_ZONE * len(cluster.nodes.topology.zone_names)
+    per_zone = _ONE_EMPTY_ZONE * max(zones, len(cluster.nodes.topology.zone_names))
     for zone, count in group.per_zone.items():
         per_zone[zone] = count
     for zone in cluster.kept_slots.zones_kept_from(pod):
@@ -132,7 +138,7 @@ def demand_of(
         request=pod.request,
         ceiling=settings.ceiling,
         relax_limit=(policy.relax_limit.cpu, policy.relax_limit.memory),
-        fresh_since=now - policy.utilization.stale_after,
+        fresh_since=cluster.node_load.fresh_since(now),
         reject_stale=policy.utilization.when_stale is WhenStale.REJECT
         or (cluster.awaits_first_sample and settings.relax_after == math.inf),
         exempt=pod.info.is_controlled_by("DaemonSet") or _is_chart_test(cluster, pod.info),
@@ -145,7 +151,7 @@ def demand_of(
         siblings_per_zone=per_zone,
         siblings_per_row=group.per_row,
         forecasts=pod.forecasts,
-        packed_by=_extended(pod.info) if pod.info.other_requests and scorer in _PACKING else (),
+        packed_by=_extended(pod.info) if pod.info.template.other_requests and scorer in _PACKING else (),
         may_waive=may_waive,
         can_relax=settings.relax_after < math.inf,
         is_system_critical=pod.info.priority >= SYSTEM_CRITICAL_PRIORITY,
@@ -169,7 +175,7 @@ def _of_other_revisions(cluster: Cluster, pod: Pod) -> Iterator[Pod]:
 
 def _extended(pod: PodInfo) -> tuple[tuple[str, int], ...]:
     """Kubernetes' own resources, such as ephemeral-storage, have no domain in their names."""
-    return tuple(each for each in pod.other_requests if "/" in each[0])
+    return tuple(each for each in pod.template.other_requests if "/" in each[0])
 
 
 def _volume_row(cluster: Cluster, pod: PodInfo) -> int:

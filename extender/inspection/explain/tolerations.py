@@ -1,16 +1,14 @@
-"""Tolerations as kube-scheduler matches them, and how a near miss differs."""
+"""What is wrong with a toleration, and how one that nearly matches a taint differs from it."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from extender.policy.suggest import nearest
-from extender.state.fields import Json, sections, text, whole_number
-from extender.state.node_info import HOT_TAINT_KEY, Taint
+from extender.state.node_info import HOT_TAINT_KEY, NO_EXECUTE, PREFER_NO_SCHEDULE, Taint
+from extender.state.scheduling_rules import Toleration
 from extender.wording import as_yaml
 
-NO_EXECUTE, PREFER = "NoExecute", "PreferNoSchedule"
-CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
-_EFFECTS = ("NoSchedule", PREFER, NO_EXECUTE)
+_EFFECTS = ("NoSchedule", PREFER_NO_SCHEDULE, NO_EXECUTE)
+_OPERATORS = ("Equal", "Exists", "Gt", "Lt")
 # Set by Kubernetes and autoscalers to say how a node is. Tolerating them is no fix.
 _STATE_KEYS = (
     "node.kubernetes.io/",
@@ -22,31 +20,20 @@ _STATE_KEYS = (
 )
 
 
-class Toleration(NamedTuple):
-    key: str
-    operator: str
-    value: str
-    effect: str
-    seconds: int | None
-
-    def tolerates(self, taint: Taint) -> bool:
-        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
-            return False
-        return self.operator == "Exists" or (self.operator == "Equal" and self.value == taint.value)
-
-    def why_invalid(self) -> str:
-        """What the API server would say; empty if it would take it."""
-        if self.operator not in ("Equal", "Exists"):
-            return f'its operator is "{self.operator}", not Equal or Exists'
-        if self.effect not in ("", *_EFFECTS):
-            return f'its effect is "{self.effect}", not one of {", ".join(_EFFECTS)}'
-        if not self.key and self.operator != "Exists":
-            return "an empty key needs the operator Exists"
-        if self.value and self.operator == "Exists":
-            return "the operator Exists takes no value"
-        if self.seconds is not None and self.effect != NO_EXECUTE:
-            return "tolerationSeconds needs the effect NoExecute"
-        return ""
+def why_invalid(toleration: Toleration) -> str:
+    """Returns what the API server would say, or nothing if it would take the toleration."""
+    key, operator, value, effect, seconds = toleration
+    if operator not in _OPERATORS:
+        return f'its operator is "{operator}", not Equal or Exists'
+    if effect not in ("", *_EFFECTS):
+        return f'its effect is "{effect}", not one of {", ".join(_EFFECTS)}'
+    if not key and operator != "Exists":
+        return "an empty key needs the operator Exists"
+    if value and operator == "Exists":
+        return "the operator Exists takes no value"
+    return (
+        "tolerationSeconds needs the effect NoExecute" if seconds is not None and effect != NO_EXECUTE else ""
+    )
 
 
 class NearMiss(NamedTuple):
@@ -55,32 +42,9 @@ class NearMiss(NamedTuple):
     differences: dict[str, str]  # by field
 
     def describe(self, taint: Taint) -> str:
-        return f"tolerations[{self.position}] misses the taint {written(taint)}: " + "; ".join(
+        return f"tolerations[{self.position}] misses the taint {taint}: " + "; ".join(
             self.differences.values()
         )
-
-
-def read_tolerations(spec: Json, where: str) -> list[Toleration]:
-    tolerations = []
-    for position, entry in enumerate(sections(spec, "tolerations", where)):
-        here = f"{where}.tolerations[{position}]"
-        key, operator, value, effect = (text(entry, field, here) for field in Toleration._fields[:4])
-        seconds = (
-            None if entry.get("tolerationSeconds") is None else whole_number(entry, "tolerationSeconds", here)
-        )
-        tolerations.append(Toleration(key, operator or "Equal", value, effect, seconds))
-    return tolerations
-
-
-def are_tolerated(taints: Iterable[Taint], tolerations: list[Toleration]) -> bool:
-    """Whether they let a new pod with these tolerations in."""
-    return all(
-        taint.effect == PREFER or any(each.tolerates(taint) for each in tolerations) for taint in taints
-    )
-
-
-def written(taint: Taint) -> str:
-    return f"{taint.key}{'=' if taint.value else ''}{taint.value}:{taint.effect}"
 
 
 def tells_state(taint: Taint) -> bool:
@@ -102,7 +66,7 @@ def toleration_for(*taints: Taint) -> str:
     )
 
 
-def near_misses(tolerations: list[Toleration], taint: Taint) -> list[NearMiss]:
+def near_misses(tolerations: tuple[Toleration, ...], taint: Taint) -> list[NearMiss]:
     """The tolerations that seem meant for a taint that none of them matches, the nearest first."""
     if tells_state(taint):
         return []
@@ -136,16 +100,16 @@ def _differences(toleration: Toleration, taint: Taint) -> dict[str, str]:
     differences = {}
     if toleration.key not in ("", taint.key):
         differences["key"] = contrast("key")
-    if toleration.operator not in ("Equal", "Exists"):
-        differences["operator"] = toleration.why_invalid()
-    elif toleration.operator == "Equal" and toleration.value != taint.value:
+    if toleration.operator not in _OPERATORS:
+        differences["operator"] = why_invalid(toleration)
+    elif not toleration._replace(key="", effect="").tolerates(taint):
         differences["value"] = contrast("value")
     if toleration.effect not in ("", taint.effect):
         differences["effect"] = contrast("effect")
     return differences
 
 
-def seconds_allowed(tolerations: list[Toleration], taint: Taint) -> int | None:
+def seconds_allowed(tolerations: tuple[Toleration, ...], taint: Taint) -> int | None:
     """How long a pod may stay under a NoExecute taint; None for ever. The first match decides."""
     for toleration in tolerations:
         if toleration.tolerates(taint):

@@ -1,4 +1,4 @@
-"""Evaluates a pod against nodes and changes nothing. Every caller goes through here, so none can disagree."""
+"""Evaluates a pod on the live node table, for the verbs. Everything else asks the simulator."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -7,10 +7,10 @@ from itertools import repeat
 import numpy as np
 
 from extender._native.wire import Names
-from extender.placement.demand import Demand, demand_of
-from extender.placement.evaluator import Evaluator
-from extender.placement.evidence import Evidence
-from extender.placement.pool import PoolEvaluator
+from extender.evaluation.demand import Demand, demand_of
+from extender.evaluation.evaluator import Evaluator
+from extender.evaluation.evidence import Evidence
+from extender.evaluation.pool import PoolEvaluator
 from extender.policy.resolve import PodPolicy, stable_draw
 from extender.state.cluster import Cluster
 from extender.state.pods import Pod
@@ -60,10 +60,8 @@ def _evaluator(cluster: Cluster, pod: Pod, now: float, waited: float | None, may
     evidence = Evidence(cluster, pod, now, waited)
 
     def demand_under(settings: PodPolicy) -> Demand:
-        demand = demand_of(cluster, pod, settings, now, waited, may_waive)
-        if replacement := evidence.succession:
-            return demand._replace(estimate=replacement.estimate, is_replacement=True)
-        return demand
+        group = cluster.groups.get(pod.group)
+        return evidence.applied_to(demand_of(cluster, pod, settings, now, waited, may_waive, group))
 
     return evaluator_of(cluster.nodes.table, pod, demand_under, evidence)
 

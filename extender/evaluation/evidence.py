@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from extender.placement.replacement import Replacement
+from extender.evaluation.demand import Demand
+from extender.evaluation.replacement import Replacement
 from extender.state.cluster import Cluster
 from extender.state.estimates import Usage, current_usage
 from extender.state.fields import Amounts
@@ -17,8 +18,6 @@ GUESS_SECONDS = 30.0
 
 @dataclass
 class Evidence:
-    """The pod itself must be out of the cluster's totals while this is used."""
-
     cluster: Cluster
     pod: Pod
     now: float
@@ -28,6 +27,11 @@ class Evidence:
         candidates = self.cluster.predecessors.candidates_for(self.pod)
         # Set whether or not the pod uses much more than its predecessor.
         self.succession = Replacement(self.cluster, self.pod, candidates, self.now) if candidates else None
+
+    def applied_to(self, demand: Demand) -> Demand:
+        if self.succession is None:
+            return demand
+        return demand._replace(estimate=self.succession.estimate, is_replacement=True)
 
     @cached_property
     def outgrown_resource(self) -> int | None:
@@ -46,7 +50,7 @@ class Evidence:
         cluster, key = self.cluster, self.pod.profile_key
         if key is None:
             return None, None
-        fresh_since = self.now - cluster.policy.utilization.stale_after
+        fresh_since = cluster.node_load.fresh_since(self.now)
         usage = current_usage(self._siblings, self.pod.request, fresh_since)
         if usage != (None, None):
             return usage

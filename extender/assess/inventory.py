@@ -3,19 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.placement.stock.filters import Mask, StockFilters
+from extender.kube.sinks import core_sinks, optional_sinks
 from extender.policy.document import Policy, UsageSource
+from extender.simulation.simulator import Simulator
 from extender.state.cluster import Cluster
-from extender.state.fields import Json
-from extender.state.namespaces import read_namespace, why_unadoptable
-from extender.state.node_info import read_node
-from extender.state.pod_info import read_pod
+from extender.state.namespaces import why_unadoptable
+from extender.state.node_columns import Mask
+from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod, WorkloadKey
+from extender.state.scheduling_rules import NO_RULES
 
 _OUR_SCHEDULER = "slo-scheduler"
 _EVALUATED = "(evaluated)"  # no valid scheduler name, so no pod has it by chance
@@ -39,7 +41,7 @@ class History(NamedTuple):
 
 
 @dataclass
-class Snapshot:
+class Inventory:
     """Pods that we could be given count as ours, as if every namespace had opted in."""
 
     policy: Policy
@@ -51,41 +53,33 @@ class Snapshot:
 
     def __post_init__(self) -> None:
         self.cluster = Cluster(self.policy, _EVALUATED)
-        self._stock = StockFilters(self.cluster)
-        self._ready: list[int] = []
+        self.sinks = core_sinks(self.cluster, lambda: self.now, self._as_evaluated)
+        self.sinks |= optional_sinks(self.cluster, lambda: self.now)
 
-    def add_namespace(self, namespace: Json) -> None:
-        self.cluster.put_namespace(namespace["metadata"]["name"], read_namespace(namespace))
-
-    def add_node(self, node: Json) -> None:
-        info = read_node(node)
-        self.cluster.put_node(info.name, info, self.now)
-        if info.ready and all(info.allocatable):
-            self._ready.append(self.cluster.nodes.row_of[info.name])
-
-    def add_pod(self, pod: Json) -> None:
-        info, spec = read_pod(pod), pod["spec"]
+    def _as_evaluated(self, info: PodInfo) -> PodInfo:
         could_opt_in = not why_unadoptable(info) and info.namespace not in self.cluster.system_namespaces
-        if could_opt_in or info.scheduler == _OUR_SCHEDULER:
-            # The core drops a bound pod's constraints, but here we ask where else it could run.
-            constraints = {key: spec.get(key) for key in ("tolerations", "nodeSelector")}
-            constraints["affinity"] = {"nodeAffinity": (spec.get("affinity") or {}).get("nodeAffinity")}
-            info = info._replace(scheduler=_EVALUATED, constraints=constraints)
-        self.cluster.put_pod(info, self.now)
+        return (
+            info._replace(scheduler=_EVALUATED) if could_opt_in or info.scheduler == _OUR_SCHEDULER else info
+        )
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        """Ask for it only once everything is read."""
+        return Simulator(self.cluster)
 
     def shares(self) -> Shares:
-        return self.cluster.nodes.table.shares(self.now - self.policy.utilization.stale_after)
+        return self.cluster.node_load.shares(self.now)
 
     def measured(self) -> Mask:
         return np.asarray(~np.isnan(self.shares()).any(axis=0))
 
     def allowed(self, pod: Pod | None = None) -> Mask:
         """The Ready nodes whose taints and labels admit the pod, or a pod with no rules of its own."""
-        return self._stock.allowed((pod and pod.info.constraints) or {}) & self._is_ready()
+        return self.simulator.admits(pod.info.template.rules if pod else NO_RULES) & self.is_ready
 
     def feasible(self, pod: Pod) -> Mask:
-        """Those of them that also fit its requests and reach its volumes."""
-        return self._stock.feasible(pod.info) & self._is_ready()
+        """Returns those of them that pass every stock filter."""
+        return self.simulator.filter(pod).feasible & self.is_ready
 
     def schedulable(self) -> Mask:
         """Ready and not cordoned. A tainted node counts only if it runs an evaluated pod."""
@@ -93,15 +87,15 @@ class Snapshot:
         for info in nodes.known():
             node = nodes.ensure(info.name)
             is_used[node.row] |= not info.cordoned and any(map(is_evaluated, node.pods))
-        return is_used & self._is_ready()
+        return is_used & self.is_ready
 
     def names(self, rows: Mask) -> list[str]:
         return sorted(self.cluster.nodes.at(row).name for row in np.flatnonzero(rows).tolist())
 
-    def _is_ready(self) -> Mask:
-        is_ready = np.zeros(len(self.cluster.nodes.table), np.bool_)
-        is_ready[self._ready] = True
-        return is_ready
+    @cached_property
+    def is_ready(self) -> Mask:
+        table = self.cluster.nodes.table
+        return table.nodes.field("ready").where(bool) & table.allocatable.all(axis=0)
 
     def evaluated_pods(self) -> list[Pod]:
         return [pod for pod in self.cluster.pods.values() if is_evaluated(pod)]

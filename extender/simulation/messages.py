@@ -1,22 +1,32 @@
-"""Puts a refusal into words, with the numbers that the scheduler's constant reasons leave out."""
+"""Puts a diagnosis into words, with the numbers that the scheduler's constant reasons leave out."""
 
 import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from extender.placement.demand import Verdict
-from extender.placement.evaluator import Evaluator, Verdicts
-from extender.placement.evidence import GUESS_SECONDS
+from extender.evaluation.demand import REASONS, Verdict
+from extender.evaluation.evaluator import Evaluator, LastResort, Verdicts
+from extender.evaluation.evidence import GUESS_SECONDS
+from extender.policy.document import Policy
 from extender.policy.pod_keys import ESTIMATE_KEYS
+from extender.simulation.diagnosis import Filter, Reason, Shortage
 from extender.state.cluster import Cluster
+from extender.state.node_info import NodeInfo
 from extender.state.pods import Pod
 from extender.state.samples import RESOURCE_NAMES, RESOURCES
 from extender.state.table import Rows
-from extender.wording import percent, quantity
+from extender.wording import counted, duration, listed, percent, quantity
 
 _NODES_SHOWN = 3
 _ZONES_SHOWN = 6
+HEADLINES = {
+    Verdict.CEILING: "Over the ceiling",
+    Verdict.NODE_SIGNAL: "Node signal over its max",
+    Verdict.ZONE_CAP: "Zone cap reached",
+    Verdict.NO_ZONE: "No zone label",
+    Verdict.STALE: "No fresh usage sample",
+}
 
 
 def describe_refusal(cluster: Cluster, evaluator: Evaluator, pod: Pod, rows: Rows, verdicts: Verdicts) -> str:
@@ -162,3 +172,80 @@ def describe_cause(cluster: Cluster, evaluator: Evaluator, verdict: Verdict, row
     if verdict is Verdict.ROOM_KEPT:
         return "with too little room by requests beside what is kept for a pod that is being moved"
     return "not yet known to slo-extender"
+
+
+def describe_briefly(cluster: Cluster, evaluator: Evaluator, verdict: Verdict, rows: Rows) -> str:
+    nodes, table = counted(len(rows), "node"), evaluator.table
+    if verdict is Verdict.CEILING:
+        excess = evaluator.projected(rows) - np.minimum(table.ceiling[:, rows], evaluator.own_ceilings(rows))
+        nearest = rows[[excess.max(axis=0).argmin()]]
+        return f"{nodes} would go over. Nearest: {describe_load(cluster, evaluator, nearest)}."
+    if verdict is Verdict.NODE_SIGNAL:
+        return f"{nodes} with a signal: {describe_signals(cluster, evaluator, rows)}."
+    if verdict is Verdict.ZONE_CAP:
+        names, siblings = cluster.nodes.topology.zone_names, evaluator.demand.siblings_per_zone
+        zones = np.flatnonzero(np.bincount(table.zone[rows])).tolist()
+        held = listed(sorted(f"{names[zone]} has {siblings[zone]}" for zone in zones))
+        return f"{nodes} in zones at the cap of {evaluator.demand.zone_cap}: {held}."
+    return f"{len(rows):,} {REASONS[verdict]}."
+
+
+def describe_verdict(
+    verdict: Verdict, policy: Policy, zone_cap: int | None, last_resort: LastResort | None
+) -> str:
+    return {
+        Verdict.PASS: "can take the pod",
+        Verdict.RELAXED: "can take the pod, now that its ceiling is relaxed"
+        if last_resort is None or last_resort.is_relaxation
+        else "can take the pod, which has nowhere else to go",
+        Verdict.UNKNOWN_NODE: "no allocatable CPU or memory reported yet",
+        Verdict.NO_ZONE: f"no label {policy.zone_label}, which the zone cap needs",
+        Verdict.ZONE_CAP: f"in a zone at the cap of {zone_cap}",
+        Verdict.STALE: f"no usage sample from the last {duration(policy.utilization.stale_after)}",
+        Verdict.CEILING: "over the utilization ceiling with this pod",
+        Verdict.NODE_SIGNAL: "a node signal is over its max",
+        Verdict.OTHER_ZONE: "outside the one zone offered for the pod's new volume",
+        Verdict.BINDING_ELSEWHERE: "not the node that the pod is being bound to",
+        Verdict.ROOM_KEPT: "ruled out by the room that is kept for a moved pod",
+    }[verdict]
+
+
+def describe_shortage(shortage: Shortage) -> str:
+    resource, wanted, free = shortage
+    if resource == "pods":
+        return "holds as many pods as it may"
+    free_text, wanted_text = quantity(resource, free), quantity(resource, wanted)
+    return f"has {free_text} {resource} unrequested, and the pod requests {wanted_text}"
+
+
+def describe_reason(reason: Reason) -> str:
+    """Says what is true of every node that is refused for this reason."""
+    names, rules = listed(reason.names), listed(list(map(str, reason.expressions))) or "other parts of it"
+    taints = listed(list(map(str, reason.taints)))
+    return {
+        Filter.CORDON: "cordoned",
+        Filter.NODE_NAME: "not the node that the pod belongs to",
+        Filter.TAINT: f"untolerated taint {taints}" if taints else "other untolerated taints",
+        Filter.NODE_SELECTOR: f"no match for the nodeSelector ({rules})",
+        Filter.NODE_AFFINITY: f"no match for the required node affinity ({rules})",
+        Filter.HOST_PORT: f"another pod has the host port {names or 'that it needs'}",
+        Filter.REQUESTS: f"insufficient {names or 'other resources'} for the pod's requests",
+        Filter.VOLUME_IN_USE: f"another pod uses the ReadWriteOncePod claim {names}".strip(),
+        Filter.VOLUME_LIMIT: f"at the limit on attached volumes of {names or 'a driver'}",
+        Filter.VOLUME_UNBOUND: f"no volume can be bound for the claim {names}".strip(),
+        Filter.VOLUME_NODE: "not a node that has the pod's volume",
+        Filter.VOLUME_ZONE: "outside the zone of the pod's volume",
+        Filter.TOPOLOGY_SPREAD: f"ruled out by the topology spread constraint on {names or 'another key'}",
+        Filter.POD_AFFINITY: f"no pod that the required pod affinity asks for in its {names or 'domain'}",
+        Filter.POD_ANTI_AFFINITY: f"a required pod anti-affinity rules out its {names or 'domain'}",
+    }[reason.filter]
+
+
+def describe_on_node(reason: Reason, node: NodeInfo) -> Iterator[str]:
+    yield from map(describe_shortage, reason.shortages)
+    if not (reason.shortages or reason.expressions):
+        yield describe_reason(reason)
+    for rule in reason.expressions[:_NODES_SHOWN]:
+        found = node.name if rule.on_field else node.labels.get(rule.key)
+        has = f"no label {rule.key}" if found is None else f"{rule.key}={found}"
+        yield f"no node can match {rule}" if rule.error else f"has {has}, and the pod needs {rule}"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.placement.demand import Demand
-from extender.placement.evaluator import Evaluator, Scores, Verdicts, passing
+from extender.evaluation.demand import Demand
+from extender.evaluation.evaluator import Evaluator, Scores, Verdicts, passing
 from extender.state.table import Rows
 
 

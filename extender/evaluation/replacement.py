@@ -2,22 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.placement.demand import TOLERANCE, Demand
-from extender.placement.stock import taints
+from extender.evaluation.demand import Demand
 from extender.state.cluster import Cluster
 from extender.state.estimates import RECENT_SECONDS, Usage
-from extender.state.fields import Amounts, Malformed
-from extender.state.node_info import HOT_TAINT_KEY
+from extender.state.fields import Amounts
+from extender.state.node_info import CORDON, HOT_TAINT_KEY
+from extender.state.node_load import TOLERANCE
 from extender.state.pods import Pod
 from extender.state.predecessors import Predecessor, node_of
 from extender.state.samples import MEMORY, RESOURCES
-from extender.state.table import Rows
+from extender.state.table import NodeTable, Rows
 
 # A release uses much more than the one before it when it is over both.
 _GROWTH_RATIO, _GROWTH_SHARE_OF_NODE = 1.5, 0.025
@@ -33,9 +32,6 @@ class Replacement:
     ) -> None:
         self.cluster, self.pod = cluster, pod
         self._candidates, self._now = candidates, now
-        self._tolerations: list[taints.Toleration] = []
-        with suppress(Malformed):
-            self._tolerations = taints.read_tolerations(pod.info.constraints or {}, "spec")
         staying = next((each for each in candidates if not self._is_draining(node_of(each))), None)
         self.is_drain = staying is None  # no predecessor's node is open to the pod, so the load has to move
         self.predecessor = self._describe(staying or candidates[0])
@@ -102,7 +98,9 @@ class Replacement:
                 return resource
         return None
 
-    def loads(self, demand: Demand, rows: Rows, projected: NDArray[np.float64]) -> NDArray[np.float64]:
+    def loads(
+        self, table: NodeTable, demand: Demand, rows: Rows, projected: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
         """Each node's load with the pod, once its predecessor is gone. Infinite where the pod may not go."""
         nodes, limit = self.cluster.nodes, np.array(demand.relax_limit) + TOLERANCE
         loads = np.where((projected <= limit[:, None]).all(axis=0), projected.max(axis=0), math.inf)
@@ -112,14 +110,12 @@ class Replacement:
         for index in own[likeliest[:_OWN_NODES_TRIED]].tolist():
             node, predecessor = nodes.at(rows.item(index)), self._describe(self._by_row[rows.item(index)])
             present = self.cluster.pods.get(predecessor.uid)
-            size, shares = nodes.table.allocatable[:, node.row], projected[:, index]
+            size, shares = table.allocatable[:, node.row], projected[:, index]
             if demand.estimate == self.usage_after(self.predecessor):
                 shares = shares + np.subtract(self.usage_after(predecessor), demand.estimate) / size
             # Others may have taken the room that the predecessor left.
-            is_measured = (
-                predecessor.measured_at and nodes.table.sampled_at[MEMORY, node.row] >= demand.fresh_since
-            )
-            machine = nodes.table.capacity[MEMORY, node.row] / size[MEMORY] if is_measured else math.inf
+            is_measured = predecessor.measured_at and table.sampled_at[MEMORY, node.row] >= demand.fresh_since
+            machine = table.capacity[MEMORY, node.row] / size[MEMORY] if is_measured else math.inf
             if shares[MEMORY] > (limit[MEMORY] if present else machine + TOLERANCE):
                 continue
             if present:
@@ -129,21 +125,18 @@ class Replacement:
                 )
             loads[index], is_own[index] = shares.max() - _OWN_NODE_MARGIN, True
         # As far as it can, a pod that may relax leaves the headroom of one that may not.
-        is_guarded = (nodes.table.strict_pods[rows] > 0) & ~is_own & demand.can_relax
+        is_guarded = (table.strict_pods[rows] > 0) & ~is_own & demand.can_relax
         return np.where(is_guarded, math.inf, loads) if np.isfinite(loads[~is_guarded]).any() else loads
 
     def _describe(self, candidate: Predecessor | Pod) -> Predecessor:
         if isinstance(candidate, Predecessor):
             return candidate
-        fresh_since = self._now - self.cluster.policy.utilization.stale_after
-        return self.cluster.predecessors.describe(candidate, fresh_since)
+        return self.cluster.predecessors.describe(candidate, self.cluster.node_load.fresh_since(self._now))
 
     def _is_draining(self, name: str) -> bool:
         node = self.cluster.nodes.get(name)
         if node is None or (info := node.info) is None or info.terminating or not info.ready:
             return True
         # Our own taint says only that the node is hot.
-        closing = [each for each in info.taints if each.key != HOT_TAINT_KEY] + [
-            taints.CORDON
-        ] * info.cordoned
-        return not taints.are_tolerated(closing, self._tolerations)
+        closing = [each for each in info.taints if each.key != HOT_TAINT_KEY] + [CORDON] * info.cordoned
+        return bool(self.pod.info.template.rules.refusing(tuple(closing)))

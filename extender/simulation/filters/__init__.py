@@ -1,0 +1,1 @@
+"""Private to the simulator. One module for each of kube-scheduler's filter plugins."""

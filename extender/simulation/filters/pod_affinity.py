@@ -1,0 +1,83 @@
+"""Applies the pod's required affinity and anti-affinity, and the anti-affinity of the pods that run."""
+
+from collections.abc import Iterable, Iterator
+
+from extender.simulation.diagnosis import Filter, Refusal, Unknown
+from extender.simulation.snapshot import Snapshot
+from extender.state.pod_index import PodSet
+from extender.state.pod_info import PodInfo
+from extender.state.scheduling_rules import PodAffinityTerm
+from extender.state.selectors import matches, with_label_keys
+
+
+def check(pod: PodInfo, snapshot: Snapshot) -> Iterator[Refusal | Unknown]:
+    rules = pod.template.rules
+    attracting, repelling = (
+        [_for(pod, term) for term in terms] for terms in (rules.affinity, rules.anti_affinity)
+    )
+    if "namespaces" not in snapshot.cluster.listed and any(
+        each.namespace_selector for each in attracting + repelling
+    ):
+        yield Unknown.NAMESPACES
+        return
+    if attracting:
+        yield from _check_affinity(pod, attracting, snapshot)
+    for term in repelling:
+        yield _refuse_near(_matching(pod.namespace, [term], snapshot), term.topology_key, snapshot)
+    others: dict[str, list[PodSet]] = {}
+    for index in snapshot.indexes:
+        for author in index.may_repel(pod):
+            terms = author[1].anti_affinity
+            for key in {term.topology_key for term in terms if _is_met(term, author[0], pod, snapshot)}:
+                others.setdefault(key, []).extend(index.by_author[author])
+    for key, pod_sets in sorted(others.items()):
+        yield _refuse_near(pod_sets, key, snapshot)
+
+
+def _check_affinity(pod: PodInfo, terms: list[PodAffinityTerm], snapshot: Snapshot) -> Iterator[Refusal]:
+    """Only a pod that meets all of the terms counts for any of them."""
+    by_row = snapshot.count(_matching(pod.namespace, terms, snapshot))
+    columns = {term.topology_key: snapshot.table.nodes.label(term.topology_key) for term in terms}
+    counts = {key: column.totals(by_row) for key, column in columns.items()}
+    # The first of a group of pods that attract each other has to go somewhere.
+    is_first = not any(each.any() for each in counts.values()) and all(
+        _is_met(term, pod.namespace, pod, snapshot) for term in terms
+    )
+    for key, column in columns.items():
+        is_refused = column.of_row == 0 if is_first else (counts[key] == 0)[column.of_row]
+        yield Refusal.of(Filter.POD_AFFINITY, is_refused, key)
+
+
+def _refuse_near(pod_sets: Iterable[PodSet], key: str, snapshot: Snapshot) -> Refusal:
+    column = snapshot.table.nodes.label(key)
+    return Refusal.of(
+        Filter.POD_ANTI_AFFINITY, (column.totals(snapshot.count(pod_sets)) > 0)[column.of_row], key
+    )
+
+
+def _for(pod: PodInfo, term: PodAffinityTerm) -> PodAffinityTerm:
+    """The API server does the same when it creates the pod, so this matters for a manifest."""
+    selector = with_label_keys(term.selector, pod.labels, term.match_label_keys)
+    return term._replace(selector=with_label_keys(selector, pod.labels, term.mismatch_label_keys, "NotIn"))
+
+
+def _matching(own: str, terms: list[PodAffinityTerm], snapshot: Snapshot) -> Iterator[PodSet]:
+    if any(term.selector is None for term in terms):
+        return
+    selector = tuple(each for term in terms for each in term.selector or ())
+    for index in snapshot.indexes:
+        is_wide = terms[0].namespace_selector is not None
+        for namespace in index.namespaces() if is_wide else terms[0].namespaces or [own]:
+            if all(_covers(term, own, namespace, snapshot) for term in terms):
+                yield from index.matching(namespace, selector)
+
+
+def _is_met(term: PodAffinityTerm, own: str, pod: PodInfo, snapshot: Snapshot) -> bool:
+    return _covers(term, own, pod.namespace, snapshot) and matches(term.selector, pod.labels)
+
+
+def _covers(term: PodAffinityTerm, own: str, namespace: str, snapshot: Snapshot) -> bool:
+    if term.is_in_own_namespace:
+        return namespace == own
+    found = snapshot.cluster.namespaces.get(namespace)
+    return namespace in term.namespaces or matches(term.namespace_selector, found.labels if found else {})
