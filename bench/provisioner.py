@@ -1,7 +1,7 @@
 """A simulated zonal storage driver: it makes a volume in the zone of the node that the scheduler chose."""
 
 from extender.lab.client import Client, Json
-from extender.lab.errors import ApiError
+from extender.lab.errors import LabApiError
 from extender.lab.informer import Informer
 from extender.lab.objects import ZONE_LABEL
 
@@ -44,7 +44,7 @@ class Provisioner:
         }
         try:
             self._api.create(volume)
-        except ApiError as error:
+        except LabApiError as error:
             if error.status != 409:  # an earlier try landed, but its reply was lost
                 raise
         self.zones[metadata["name"]] = zone

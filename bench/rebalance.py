@@ -8,7 +8,7 @@ import time
 from bench import synthetic
 from bench.common import positive
 from bench.status import _turns, idle_extender
-from extender.controllers.protection.rules.budgets import Protection
+from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.controllers.rebalancing.rules.disruption_budgets import DisruptionBudgets
 from extender.controllers.rebalancing.rules.ledger import Ledger
 from extender.controllers.rebalancing.rules.planner import Planner
@@ -23,7 +23,7 @@ async def _measure(nodes: int, pods: int, refused: int) -> None:
     for namespace, its_pods in cluster.pods_by_name.items():
         samples = (PodSample(name, 2 * pod.request[CPU], 2**29, now) for name, pod in its_pods.items())
         cluster.record_pod_usage(namespace, samples, now)
-    planner = Planner(placer, Protection(Signals()), node_load, lambda: False)
+    planner = Planner(placer, BudgetGuard(Signals()), node_load, lambda: False)
     gc.freeze()  # as `serve` does
     print(f"{nodes:,} nodes, {pods:,} bound pods, {refused:,} refused pods. CPU time, in ms:")
     for what, least in (("a tenth of the nodes hot", 0.0), ("every node hot, and no room", 0.9)):

@@ -28,12 +28,12 @@ class PlainNode(NamedTuple):
     in_flight: list[float]
     starting: list[float]
     estimated: list[float]
-    requested: list[float]
+    non_zero_requested: list[float]
     ceiling: list[float]
     strict_pods: int
     zone: int
     forecast_pods: list[int]
-    explained: list[float]
+    forecast_now: list[float]
     forecast: list[list[float]]
 
 
@@ -50,7 +50,9 @@ def _load(node: PlainNode, demand: Demand, resource: int) -> float:
     if demand.is_replacement:
         load -= min(node.departed[resource], node.measured[resource])
     is_stale = node.sampled_at[resource] < demand.fresh_since
-    floor = min(node.estimated[resource], node.requested[resource] if demand.by_request else math.inf)
+    floor = min(
+        node.estimated[resource], node.non_zero_requested[resource] if demand.by_request else math.inf
+    )
     return max(load, floor) if is_stale else load
 
 
@@ -111,9 +113,9 @@ def _outlook(node: PlainNode, demand: Demand, resource: int) -> tuple[float, flo
         return _projected(node, demand, resource) + starting / node.allocatable[resource], 0.0
     own = forecast.hours.tolist() if forecast else [demand.estimate[resource]] * HOURS_A_DAY
     # Load that no forecast accounts for is taken to last all day.
-    unexplained = max(_load(node, demand, resource) + starting - node.explained[resource], 0.0)
+    not_forecast = max(_load(node, demand, resource) + starting - node.forecast_now[resource], 0.0)
     shares = [
-        (others + used + unexplained) / node.allocatable[resource]
+        (others + used + not_forecast) / node.allocatable[resource]
         for others, used in zip(node.forecast[resource], own, strict=True)
     ]
     if demand.scorer is Scorer.BINPACK:
@@ -125,8 +127,10 @@ def _outlook(node: PlainNode, demand: Demand, resource: int) -> tuple[float, flo
     # Idle pods would all go to the coolest nodes, and their requests would shut busy pods out of them.
     idle_use = IDLE_USE * demand.request[resource] if forecast else 0.0
     idleness = idle_use / (idle_use + sum(own) / HOURS_A_DAY + 1)
-    requested = (node.requested[resource] + demand.request[resource]) / node.allocatable[resource]
-    return level + idleness * (requested - level), 0.0
+    non_zero_requested = (node.non_zero_requested[resource] + demand.request[resource]) / node.allocatable[
+        resource
+    ]
+    return level + idleness * (non_zero_requested - level), 0.0
 
 
 def _raw_score(node: PlainNode, demand: Demand) -> float:
@@ -137,7 +141,9 @@ def _raw_score(node: PlainNode, demand: Demand) -> float:
         # The tighter resource counts most, but the other still tells nodes apart.
         fullness = 0.75 * max(cpu, memory) + 0.25 * min(cpu, memory)
         return fullness if demand.scorer is Scorer.BINPACK else -fullness
-    cpu, memory = (min((node.requested[r] + demand.request[r]) / node.allocatable[r], 1.0) for r in RESOURCES)
+    cpu, memory = (
+        min((node.non_zero_requested[r] + demand.request[r]) / node.allocatable[r], 1.0) for r in RESOURCES
+    )
     if demand.scorer is Scorer.STOCK:
         # NodeResourcesFit's LeastAllocated, plus NodeResourcesBalancedAllocation.
         return -(cpu + memory) / 2 - abs(cpu - memory) / 2

@@ -13,10 +13,9 @@ from pathlib import Path
 from extender import __version__
 from extender._proto.status_pb2 import GetStatusResponse, PolicyStatus
 from extender.controllers.admission.heartbeat import Heartbeat
-from extender.controllers.admission.registration import Registration
 from extender.controllers.admission.webhook import Adopter
 from extender.controllers.autoscaling.assembly import autoscaling_controllers
-from extender.controllers.autoscaling.rules.blocks import Holding
+from extender.controllers.autoscaling.rules.keeping import Holding
 from extender.controllers.discovery.controller import SloDiscovery
 from extender.controllers.hot_nodes.controller import HotNodeDetector, Tainter
 from extender.controllers.observation.controller import Observer
@@ -28,7 +27,7 @@ from extender.controllers.profiles.controller import CheckpointReader, Checkpoin
 from extender.controllers.profiles.stored import SHARDS
 from extender.controllers.protection.controller import BudgetController, HoldController
 from extender.controllers.protection.reviewer import EvictionReviewer
-from extender.controllers.protection.rules.budgets import Protection
+from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.controllers.protection.webhook import eviction_review
 from extender.controllers.rebalancing.controller import OverloadDetector, Rebalancer
 from extender.controllers.rebalancing.evictor import Evictor
@@ -49,7 +48,7 @@ from extender.controllers.zones.controller import OutageDetector, OutageReporter
 from extender.inspection.admin import add_status_page, admin_application
 from extender.inspection.rpc.explaining import Explainer
 from extender.inspection.rpc.rebalancing import plan_message
-from extender.inspection.rpc.server import CannotListen, Server
+from extender.inspection.rpc.server import CannotListen, GrpcServer
 from extender.inspection.rpc.service import Service
 from extender.inspection.rpc.tls import server_credentials
 from extender.inspection.rpc.watching import Readers
@@ -171,7 +170,7 @@ class Extender:
 
         node_load = cluster.node_load
         holds = HoldController(cluster, signals, slos, store, clock)
-        protection = Protection(signals, holds.holds)
+        protection = BudgetGuard(signals, holds.holds)
         reviewer = EvictionReviewer(
             cluster, protection, holds, node_load, events, metrics, clock, manager.ready.is_set
         )
@@ -180,6 +179,9 @@ class Extender:
         self._certificate = ServingCertificate(options.webhook_tls) if options.webhook_tls else None
         self._registration = None
         if stem := options.webhook_configuration:
+            # Its cryptography library takes 8 MB.
+            from extender.controllers.admission.registration import Registration
+
             own_pod = ObjectName(options.namespace, os.environ.get("POD_NAME", options.identity))
             self._registration = Registration(cluster, kube, clock, stem, options.webhook_secret, own_pod)
         manager.add(*filter(None, (self._certificate, self._registration)))
@@ -293,7 +295,7 @@ class Extender:
             partial(plan_message, rebalancer, node_load),
             manager.why_not_ready,
         )
-        self._grpc = Server(service)
+        self._grpc = GrpcServer(service)
         self._readers = readers
         manager.add(self._grpc)
 

@@ -17,8 +17,8 @@ cdef double TOLERANCE = 1e-9, LARGE_POD_MARGIN = 0.10, IDLE_SHARE = 0.15
 cdef class Columns:
     """Views of a NodeTable's arrays, taken once so that no call pays for them."""
 
-    cdef const double[:, ::1] allocatable, measured, sampled_at, in_flight, estimated, requested
-    cdef const double[:, ::1] ceiling, explained, starting, departed
+    cdef const double[:, ::1] allocatable, measured, sampled_at, in_flight, estimated, non_zero_requested
+    cdef const double[:, ::1] ceiling, forecast_now, starting, departed
     cdef const double[::1] signal_over_at, signals_at
     cdef const int32_t[::1] strict_pods, zone
     cdef const int32_t[:, ::1] forecast_pods
@@ -36,12 +36,12 @@ cdef class Columns:
         self.in_flight = table.in_flight
         self.starting = table.starting
         self.estimated = table.estimated
-        self.requested = table.requested
+        self.non_zero_requested = table.non_zero_requested
         self.ceiling = table.ceiling
         self.strict_pods = table.strict_pods
         self.zone = table.zone
         self.forecast_pods = table.forecast_pods
-        self.explained = table.explained
+        self.forecast_now = table.forecast_now
         self.forecast = table.forecast
         if self.forecast.shape[2] != HOURS:
             raise ValueError("a node's forecast must cover a day")
@@ -104,7 +104,7 @@ cdef inline double load_of(Columns table, const Need* need, int resource, int32_
         load -= min(table.departed[resource, row], table.measured[resource, row])
     if table.sampled_at[resource, row] < need.fresh_since:
         if need.by_request:
-            return max(load, min(table.estimated[resource, row], table.requested[resource, row]))
+            return max(load, min(table.estimated[resource, row], table.non_zero_requested[resource, row]))
         return max(load, table.estimated[resource, row])
     return load
 

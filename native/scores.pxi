@@ -28,14 +28,13 @@ cdef struct Day:  # the pod's use of one resource
 
 
 cdef int read_day(forecast, double estimate, double request, Day* day) except -1:
-    cdef const double[::1] hours
+    cdef bytes packed = b"" if forecast is None else forecast.packed
+    cdef const float* hours = <const float*><const char*>packed
     cdef double total = 0
     cdef int hour
     day.is_forecast = forecast is not None
-    if day.is_forecast:
-        hours = forecast.hours
-        if hours.shape[0] != HOURS:
-            raise ValueError("a pod's forecast must cover a day")
+    if day.is_forecast and len(packed) != HOURS * sizeof(float):
+        raise ValueError("a pod's forecast must cover a day")
     for hour in range(HOURS):
         day.usage[hour] = hours[hour] if day.is_forecast else estimate
         total += day.usage[hour] + 1
@@ -48,7 +47,7 @@ cdef int read_day(forecast, double estimate, double request, Day* day) except -1
 cdef struct Batch:  # nodes whose days are worked out together, for one resource
     int count
     const double* others[BATCH]
-    double unexplained[BATCH]
+    double not_forecast[BATCH]
     double level[BATCH]  # the load that the node counts as
     double peak[BATCH]
 
@@ -63,7 +62,7 @@ cdef twice_built weigh_risks(Batch* batch, const Day* pod) noexcept nogil:
     cdef int node, i
     for node in range(batch.count):
         for i in range(HOURS):
-            load = batch.others[node][i] + day.usage[i] + batch.unexplained[node]
+            load = batch.others[node][i] + day.usage[i] + batch.not_forecast[node]
             load *= load
             load *= load
             terms[i] = day.weights[i] * (load * load)
@@ -90,7 +89,7 @@ cdef twice_built find_peaks(Batch* batch, const Day* pod) noexcept nogil:
             )
     for node in range(batch.count):
         batch.level[node] = (sums[node][0] + sums[node][1] + sums[node][2] + sums[node][3]) / HOURS
-        batch.level[node] += batch.unexplained[node]
+        batch.level[node] += batch.not_forecast[node]
         batch.peak[node] = max(peaks[node][0], peaks[node][1], peaks[node][2], peaks[node][3])
 
 
@@ -117,7 +116,7 @@ cdef void score_by_load(
             shares[resource][i] = load + need.estimate[resource]
             if days[resource].is_forecast or table.forecast_pods[resource, row]:
                 batch.others[at] = &table.forecast[row, resource, 0]
-                batch.unexplained[at] = load - min(table.explained[resource, row], load)
+                batch.not_forecast[at] = load - min(table.forecast_now[resource, row], load)
                 places[at] = i
                 at += 1
         batch.count = at
@@ -129,11 +128,11 @@ cdef void score_by_load(
             i = places[at]
             shares[resource][i] = batch.level[at]
             if packs:
-                load = (batch.peak[at] + batch.unexplained[at]) / table.allocatable[resource, rows[i]]
+                load = (batch.peak[at] + batch.not_forecast[at]) / table.allocatable[resource, rows[i]]
                 ceiling = min(need.ceiling[resource], table.ceiling[resource, rows[i]])
                 excess[i] = max(excess[i], load - ceiling)
             else:
-                load = table.requested[resource, rows[i]] + need.request[resource]
+                load = table.non_zero_requested[resource, rows[i]] + need.request[resource]
                 shares[resource][i] += days[resource].idleness * (load - batch.level[at])
         for i in range(count):
             shares[resource][i] /= table.allocatable[resource, rows[i]]
@@ -143,8 +142,9 @@ cdef void score_by_load(
 
 
 cdef inline double score_by_requests(Columns table, const Need* need, int scorer, int32_t row) noexcept nogil:
-    cdef double cpu = min((table.requested[0, row] + need.request[0]) / table.allocatable[0, row], 1.0)
-    cdef double memory = min((table.requested[1, row] + need.request[1]) / table.allocatable[1, row], 1.0)
+    cdef double cpu = table.non_zero_requested[0, row] + need.request[0]
+    cdef double memory = table.non_zero_requested[1, row] + need.request[1]
+    cpu, memory = min(cpu / table.allocatable[0, row], 1.0), min(memory / table.allocatable[1, row], 1.0)
     if scorer == STOCK:
         return -(cpu + memory) / 2 - fabs(cpu - memory) / 2
     return (cpu + memory) / 2 if scorer == MOST_REQUESTED else -(cpu + memory) / 2

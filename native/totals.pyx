@@ -6,7 +6,7 @@ from libc.stdint cimport int32_t
 cdef class Totals:
     """Writable views of a NodeTable's sums. `sign` is 1 or -1."""
 
-    cdef double[:, ::1] in_flight, starting, estimated, requested, stated, explained
+    cdef double[:, ::1] in_flight, starting, estimated, non_zero_requested, requested, forecast_now
     cdef int32_t[::1] pods, workload_pods
     cdef int32_t[:, ::1] forecast_pods
     cdef double[:, :, ::1] forecast
@@ -14,12 +14,12 @@ cdef class Totals:
     def __cinit__(self, table):
         self.in_flight = table.in_flight
         self.starting = table.starting
-        self.stated = table.stated
+        self.requested = table.requested
         self.pods = table.pods
         self.workload_pods = table.workload_pods
         self.estimated = table.estimated
-        self.requested = table.requested
-        self.explained = table.explained
+        self.non_zero_requested = table.non_zero_requested
+        self.forecast_now = table.forecast_now
         self.forecast_pods = table.forecast_pods
         self.forecast = table.forecast
 
@@ -28,33 +28,31 @@ cdef class Totals:
             raise IndexError(f"resource {resource} of row {row} is outside the node table")
         return 0
 
-    def count(self, Py_ssize_t row, estimate, request, stated, forecasts, bint is_workload, int sign):
+    def count(self, Py_ssize_t row, estimate, request, requested, forecasts, bint is_workload, int sign):
         cdef int resource
         self.check(0, row)
         self.pods[row] += sign
         self.workload_pods[row] += sign * is_workload
         for resource in range(2):
-            self.stated[resource, row] += sign * <double>stated[resource]
+            self.requested[resource, row] += sign * <double>requested[resource]
             self.estimated[resource, row] += sign * <double>estimate[resource]
-            self.requested[resource, row] += sign * <double>request[resource]
+            self.non_zero_requested[resource, row] += sign * <double>request[resource]
             forecast = forecasts[resource]
             if forecast is not None:
-                self.count_forecast(resource, row, forecast.hours, forecast.present, sign)
+                self.count_forecast(resource, row, forecast.packed, forecast.present, sign)
 
     def count_in_flight(self, int resource, Py_ssize_t row, tuple flight, int sign):
         self.check(resource, row)
         self.in_flight[resource, row] += sign * <double>flight[0]
         self.starting[resource, row] += sign * <double>flight[1]
-        self.explained[resource, row] += sign * <double>flight[2]
+        self.forecast_now[resource, row] += sign * <double>flight[2]
 
-    cpdef count_forecast(
-        self, int resource, Py_ssize_t row, const double[::1] hours, double explained, int sign
-    ):
+    cdef count_forecast(self, int resource, Py_ssize_t row, bytes packed, double forecast_now, int sign):
+        cdef const float* hours = <const float*><const char*>packed
         cdef Py_ssize_t hour
-        self.check(resource, row)
-        if hours is None or hours.shape[0] != self.forecast.shape[2]:
+        if len(packed) != self.forecast.shape[2] * sizeof(float):
             raise ValueError("a pod's forecast must cover a day")
         self.forecast_pods[resource, row] += sign
-        self.explained[resource, row] += sign * explained
-        for hour in range(hours.shape[0]):
+        self.forecast_now[resource, row] += sign * forecast_now
+        for hour in range(self.forecast.shape[2]):
             self.forecast[row, resource, hour] += sign * hours[hour]

@@ -66,7 +66,7 @@ def _recording_scheduler(lab: Lab) -> Iterator[dict[str, list[str]]]:
 
 
 def compare(lab: Lab, seed: int, pods: int, result: Comparison) -> None:
-    draw = Draw(seed)
+    draw = Draw(seed, int(lab.api.request("GET", "/version")["minor"]))
     for manifest in draw.cluster():
         lab.api.create(manifest)
     for manifest, is_terminating in draw.bound_pods():

@@ -21,8 +21,10 @@ _CLAIMS_IN_A_NAMESPACE = 14
 
 
 class Draw:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, minor_version: int) -> None:
         self._rng = Random(seed)
+        # Older schedulers overlook a sidecar's host port, which is a bug that the simulator does not copy.
+        self._sidecar = "Always" if minor_version >= 34 else None
         self._nodes = [f"node-{number}" for number in range(self._rng.randint(12, 30))]
 
     def cluster(self) -> Iterator[Json]:
@@ -159,7 +161,11 @@ class Draw:
             port |= {"hostPort": number, "hostIP": rng.choice(["", "", "192.0.2.1", "192.0.2.2"])}
             holder = pod["spec"]["containers"][0]
             if self._chance(0.3):
-                holder = {"name": "init", "image": "init:1", "restartPolicy": rng.choice(["Always", None])}
+                holder = {
+                    "name": "init",
+                    "image": "init:1",
+                    "restartPolicy": rng.choice([self._sidecar, None]),
+                }
                 pod["spec"]["initContainers"] = [holder]
             holder["ports"] = [port]
         return pod

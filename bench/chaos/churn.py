@@ -27,7 +27,7 @@ from bench.chaos.world import EDGE, GENERAL, LARGE, NAMESPACE, Nodes
 from bench.provisioner import SELECTED_NODE
 from extender.lab import objects
 from extender.lab.client import Client, Json, path_of
-from extender.lab.errors import ApiError
+from extender.lab.errors import LabApiError
 
 STORAGE_CLASS = "zonal"
 _STATEFUL_SETS = 3
@@ -133,7 +133,7 @@ class Churn:
         node = self._random.choice(["", self._random.choice(self._nodes.general)])
         pod = team.pod(self._random.choice(list(team.SLIPS)), self._random, node)
         self._careless.append(pod["metadata"]["name"])
-        with suppress(ApiError):
+        with suppress(LabApiError):
             self._api.create(pod)
             if len(self._careless) > _CARELESS_PODS:
                 self._api.delete("Pod", self._careless.pop(0), team.NAMESPACE)
@@ -188,7 +188,7 @@ class Churn:
             for ordinal in range(2 if restored else 0)
         ]
         templates = [{"metadata": {"name": "data"}, "spec": _CLAIM}]
-        with suppress(ApiError):
+        with suppress(LabApiError):
             for metadata in claims:
                 self._api.create({"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": _CLAIM})
             self._api.create(
@@ -206,7 +206,7 @@ class Churn:
         def is_kept(claim: str) -> bool:
             return claim.removeprefix("data-").rpartition("-")[0] in kept
 
-        with suppress(ApiError):
+        with suppress(LabApiError):
             for each in self._api.items("StatefulSet", NAMESPACE):
                 if each["metadata"]["name"] not in kept:
                     self._api.delete("StatefulSet", each["metadata"]["name"], NAMESPACE)
@@ -232,5 +232,5 @@ class Churn:
 
     def _each(self, request: Callable[[T], object], arguments: list[T]) -> None:
         for sent in [self._workers.submit(request, each) for each in arguments]:
-            with suppress(ApiError):
+            with suppress(LabApiError):
                 sent.result()

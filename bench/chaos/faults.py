@@ -16,7 +16,7 @@ from bench.chaos.replica import LEASE_SECONDS, Replica
 from bench.etcd import Etcd
 from extender.lab.client import Json, path_of
 from extender.lab.cluster import Lab
-from extender.lab.errors import ApiError, LabError
+from extender.lab.errors import LabApiError, LabError
 from extender.lab.waiting import wait_for
 
 _CLUSTER = ("pods", "nodes", "persistentvolumeclaims", "persistentvolumes")
@@ -195,7 +195,7 @@ class Faults:
         def written() -> bool:
             try:
                 write()
-            except ApiError:
+            except LabApiError:
                 return self.stopping.is_set()
             return True
 

@@ -15,7 +15,7 @@ from bench.chaos.checker.rules import SCHEDULER_NAME, Finding
 from bench.chaos.relays import Relays, Tampering
 from bench.chaos.world import NAMESPACE
 from extender.lab.cluster import Lab
-from extender.lab.servers import Extender
+from extender.lab.servers import ExtenderProcess
 
 _ENABLED = {"slo-extender.io/enabled": "true"}
 _TIMEOUT_SECONDS = 1
@@ -26,7 +26,7 @@ class Webhook:
         self,
         lab: Lab,
         relays: Relays,
-        extenders: Sequence[Extender],
+        extenders: Sequence[ExtenderProcess],
         tampering: Tampering,
         seen: Counter[str],
     ) -> None:
@@ -74,7 +74,7 @@ class Webhook:
             return web.Response(body=answer, status=reply.status, headers=headers)
         return web.Response(status=503)
 
-    async def _find_ready(self) -> Extender | None:
+    async def _find_ready(self) -> ExtenderProcess | None:
         for extender in random.sample(self._extenders, len(self._extenders)):
             url = f"http://127.0.0.1:{extender.admin_port}/readyz"
             try:

@@ -20,13 +20,13 @@ from extender.policy.document import Policy
 from extender.policy.rebalance import Rebalance
 from extender.replay.chart import draw
 from extender.replay.csv_trace import read_csv
-from extender.replay.engine import Point, Scheduler, Stage, replay
+from extender.replay.engine import ReplayStage, Scheduler, SizedOutcome, replay
 from extender.replay.product import ProductScheduler
 from extender.replay.scenario import Scenario
 from extender.replay.trace import TraceError
 
 OURS, STOCK = "slo-extender", "least-allocated"
-Contenders = Mapping[str, Mapping[str, Callable[[Stage], Scheduler]]]  # by policy, then by setting
+Contenders = Mapping[str, Mapping[str, Callable[[ReplayStage], Scheduler]]]  # by policy, then by setting
 POLICIES: Contenders = {
     OURS: {"": partial(ProductScheduler, policy=Policy())},
     **BASELINES,
@@ -36,7 +36,7 @@ REBALANCING_POLICIES: Contenders = {
     **REBALANCING_BASELINES,
 }
 
-Results = dict[str, tuple[str, Point]]  # by policy: its best setting, and the mean over the seeds
+Results = dict[str, tuple[str, SizedOutcome]]  # by policy: its best setting, and the mean over the seeds
 
 
 def _fill(text: str) -> float:
@@ -81,9 +81,9 @@ def _measure(policies: Contenders, scenarios: Sequence[Scenario], fill: float, p
             for scenario in scenarios:
                 progress.show(f"fill {fill:g}, {name}, seed {scenario.seed}")
                 nodes = nodes_at(scenario, fill)
-                runs.append(Point(nodes, replay(scenario, nodes, start)))
+                runs.append(SizedOutcome(nodes, replay(scenario, nodes, start)))
                 progress.advance()
-            means[setting] = Point.mean_of(runs)
+            means[setting] = SizedOutcome.mean_of(runs)
         results[name] = min(means.items(), key=lambda each: each[1].outcome.total)
     return results
 
@@ -116,7 +116,7 @@ def _label(name: str) -> str:
     return name if name == OURS else f"{name} (re-implemented)"
 
 
-def _savings(fills: Sequence[float], curves: Mapping[str, Sequence[Point]]) -> Table:
+def _savings(fills: Sequence[float], curves: Mapping[str, Sequence[SizedOutcome]]) -> Table:
     rows = []
     for fill, (nodes, outcome) in zip(fills, curves[STOCK], strict=True):
         ours = nodes_needed(curves[OURS], outcome.total)

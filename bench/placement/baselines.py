@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from extender.replay.engine import Indices, Scheduler, Stage
+from extender.replay.engine import Indices, ReplayStage, Scheduler
 from extender.replay.trace import Floats
 from extender.state.samples import CPU
 
@@ -14,7 +14,7 @@ _HIGH, _PER_NODE = 0.75, 2
 
 
 class _Baseline(ABC):
-    def __init__(self, stage: Stage, low: float | None = None) -> None:
+    def __init__(self, stage: ReplayStage, low: float | None = None) -> None:
         """With `low` it rebalances, onto the nodes that are under that share."""
         self._stage, self._low = stage, low
         self._usage: Floats | None = None  # by pod, until the rebalancer has seen it
@@ -80,7 +80,7 @@ class MostAllocated(_Baseline):
 class Koordinator(_Baseline):
     """LoadAware, beside the stock least-allocated score."""
 
-    def __init__(self, stage: Stage, ceiling: float, low: float | None = None) -> None:
+    def __init__(self, stage: ReplayStage, ceiling: float, low: float | None = None) -> None:
         super().__init__(stage, low)
         self._ceiling = ceiling
 
@@ -93,7 +93,7 @@ class Koordinator(_Baseline):
 class Trimaran(_Baseline):
     """TargetLoadPacking."""
 
-    def __init__(self, stage: Stage, target: float, low: float | None = None) -> None:
+    def __init__(self, stage: ReplayStage, target: float, low: float | None = None) -> None:
         super().__init__(stage, low)
         self._target = target
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from extender.replay.engine import Point
+from extender.replay.engine import SizedOutcome
 from extender.replay.scenario import Scenario
 from extender.state.samples import CPU
 
@@ -17,7 +17,7 @@ def nodes_at(scenario: Scenario, fill: float) -> int:
     return max(math.ceil(float(np.percentile(demand, 95)) / (scenario.node_size[CPU] * fill)), 1)
 
 
-def nodes_needed(curve: Sequence[Point], total: float) -> float | None:
+def nodes_needed(curve: Sequence[SizedOutcome], total: float) -> float | None:
     """The fewest nodes from which exposed + unplaced stays within `total`, by linear interpolation.
 
     It never goes below the fewest that were tried, and is None if even the most were not enough.

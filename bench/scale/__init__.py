@@ -17,7 +17,7 @@ from bench.common import Progress, Spread, Table, argument_parser, positive, rep
 from bench.connection import Connection, offer_body
 from extender.lab.client import fetch
 from extender.lab.credentials import make_certificate, write_kubeconfig
-from extender.lab.servers import Extender, Server
+from extender.lab.servers import ExtenderProcess, ServerProcess
 from extender.lab.workspace import Workspace
 
 PODS_PER_NODE = 30
@@ -105,26 +105,28 @@ def _measure(nodes: int, rounds: int, seconds: int, progress: Progress) -> Resul
         )
 
 
-def _start_stand_in(workspace: Workspace, nodes: int, pods: int) -> tuple[Server, Path]:
+def _start_stand_in(workspace: Workspace, nodes: int, pods: int) -> tuple[ServerProcess, Path]:
     port, control_port = workspace.free_port(), workspace.free_port()
     tls = make_certificate(workspace.new_path("api"))
     arguments = map(str, (nodes, pods, port, control_port, tls.cert, tls.key))
     process = workspace.start("stand-in", [sys.executable, "-m", "bench.scale.api_server", *arguments])
     process.wait_until(lambda: fetch(control_port, "/api/v1/none")[0] == 200)
     kubeconfig = write_kubeconfig(workspace.new_path("kubeconfig"), f"https://127.0.0.1:{port}", tls, "none")
-    return Server(process, control_port), kubeconfig
+    return ServerProcess(process, control_port), kubeconfig
 
 
-def _start_extender(workspace: Workspace, kubeconfig: Path) -> Extender:
+def _start_extender(workspace: Workspace, kubeconfig: Path) -> ExtenderProcess:
     ports = {flag: workspace.free_port() for flag in ("listen", "admin-listen", "grpc-listen")}
     flags = [f"--{flag}=127.0.0.1:{port}" for flag, port in ports.items()]
     command = [sys.executable, "-m", "extender", "serve", f"--kubeconfig={kubeconfig}", *flags]
-    extender = Extender(workspace.start("slo-extender", command), ports["listen"], ports["admin-listen"])
+    extender = ExtenderProcess(
+        workspace.start("slo-extender", command), ports["listen"], ports["admin-listen"]
+    )
     extender.process.wait_until(extender.is_ready, timeout=600)
     return extender
 
 
-def _check_everything_was_read(extender: Extender, nodes: int, pods: int) -> None:
+def _check_everything_was_read(extender: ExtenderProcess, nodes: int, pods: int) -> None:
     (ready,) = [record for record in extender.log_records() if record["message"] == "ready"]
     found = ready["pods"], extender.metric("slo_extender_nodes", state="fresh")
     if found != (pods, nodes):
@@ -133,7 +135,9 @@ def _check_everything_was_read(extender: Extender, nodes: int, pods: int) -> Non
         raise RuntimeError("the extender was ready without one profile for each workload")
 
 
-def _time_filter(extender: Extender, nodes: int, pods: int, seconds: int, rng: random.Random) -> list[float]:
+def _time_filter(
+    extender: ExtenderProcess, nodes: int, pods: int, seconds: int, rng: random.Random
+) -> list[float]:
     """Calls at random moments, so that they cannot fall into step with the extender's own work."""
     names = [synthetic.node_name(number) for number in range(nodes)]
     latencies, end = [], time.monotonic() + seconds

@@ -14,7 +14,7 @@ from extender.lab.cluster import Lab
 from extender.lab.errors import LabError
 from extender.lab.objects import SCHEDULER_NAME
 from extender.lab.processes import Process
-from extender.lab.servers import Extender, Server
+from extender.lab.servers import ExtenderProcess, ServerProcess
 
 CONTENDERS = {
     "stock": "kube-scheduler alone",
@@ -54,7 +54,7 @@ class Contest:
             seconds, cpu_after = time.perf_counter() - began, _cpu_seconds(processes)
 
             refused = 0.0
-            if isinstance(extender, Extender):
+            if isinstance(extender, ExtenderProcess):
                 refused = extender.metric("slo_extender_binds_total", result="refused")
         cpu = {each: 1000 * (cpu_after[each] - cpu_before[each]) / timed for each in cpu_after}
         return Round(timed / seconds, int(refused), *cluster.survey(), cpu)
@@ -74,7 +74,7 @@ class Contest:
         return taken[1:]  # the first waited for the scheduler to start
 
     @contextmanager
-    def _running(self, name: str) -> Iterator[tuple[dict[str, Process], Server | None]]:
+    def _running(self, name: str) -> Iterator[tuple[dict[str, Process], ServerProcess | None]]:
         lab = self._lab
         with ExitStack() as cleanup:
             processes = {"etcd": lab.etcd, "API server": lab.api_server}
@@ -85,7 +85,7 @@ class Contest:
             cleanup.callback(processes["scheduler"].kill)
             yield processes | ({"extender": extender.process} if extender else {}), extender
 
-    def _start_extender(self, name: str) -> Server:
+    def _start_extender(self, name: str) -> ServerProcess:
         lab, nodes = self._lab, self._cluster.nodes
         if name == "ours":
             ours = lab.start_extender(*self._flags)
@@ -96,9 +96,9 @@ class Contest:
         arguments = map(str, (name, port, nodes, lab.kubeconfig))
         process = lab.start(name, [sys.executable, "-m", "bench.throughput.rivals", *arguments])
         process.wait_until(lambda: fetch(port, "/")[0])
-        return Server(process, port)
+        return ServerProcess(process, port)
 
-    def _config(self, name: str, extender: Server | None) -> Json:
+    def _config(self, name: str, extender: ServerProcess | None) -> Json:
         if extender is None:
             config = self._lab.stock_scheduler_config({"schedulerName": SCHEDULER_NAME})
         else:

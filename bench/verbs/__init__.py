@@ -20,7 +20,7 @@ from bench.connection import Connection, offer_body
 from bench.verbs.baseline import PlainVerbs
 from bench.verbs.prepared import PodKind, offers, prepared_placer, unbinding_verbs
 from extender.lab.client import fetch
-from extender.lab.servers import Server
+from extender.lab.servers import ServerProcess
 from extender.lab.workspace import Workspace
 
 _PODS_PER_ROUND_IN_PROCESS = 3
@@ -141,8 +141,8 @@ def _time_pods(connection: Connection, bodies: Sequence[tuple[bytes, bytes]]) ->
     return _median_us([call("filter", offer)[0] + call("prioritize", passed)[0] for offer, passed in bodies])
 
 
-def _start_server(workspace: Workspace, kind: str, names: int) -> Server:
+def _start_server(workspace: Workspace, kind: str, names: int) -> ServerProcess:
     port = workspace.free_port()
     process = workspace.start(kind, [sys.executable, "-m", "bench.verbs.server", kind, str(port), str(names)])
     process.wait_until(lambda: fetch(port, "/filter")[0] == 405, timeout=600)
-    return Server(process, port)
+    return ServerProcess(process, port)

@@ -9,7 +9,7 @@ from typing import cast
 
 from bench import synthetic
 from bench.connection import offer_body
-from extender.controllers.protection.rules.budgets import Protection
+from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.controllers.scheduling.binder import Binder
 from extender.controllers.scheduling.metrics import VerbMetrics
 from extender.controllers.scheduling.preempt import PreemptVerb
@@ -46,7 +46,7 @@ def unbinding_verbs(placer: Placer) -> Verbs:
     metrics, clock, kube = Metrics(), Clock(), cast(KubeClient, None)  # filter and prioritize never call it
     events, counters = Events(kube, metrics, clock), VerbMetrics(metrics)
     binder = Binder(placer, kube, events, counters, clock, lambda: False, lambda *_: None)
-    preempt = PreemptVerb(placer, Preemptor(placer, Protection(Signals())), events, metrics, clock, _at_once)
+    preempt = PreemptVerb(placer, Preemptor(placer, BudgetGuard(Signals())), events, metrics, clock, _at_once)
     return Verbs(placer, binder, preempt, events, counters, clock, _at_once, lambda: True)
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from extender.assess.hot_nodes import HotNode, HotWorkload, find_hot_nodes, workloads_on
 from extender.assess.inventory import Inventory
-from extender.assess.refusals import Refusal, find_refusals
+from extender.assess.refusals import RefusedWorkload, find_refusals
 from extender.assess.starter import namespaces_to_label, starter_policy
-from extender.assess.verdict import Coverage, Verdict, conclude
+from extender.assess.verdict import Conclusion, Coverage, conclude
 from extender.assess.zones import Concentration, find_concentrations
 from extender.state.fields import Json
 from extender.state.table import NO_ZONE
@@ -16,13 +16,13 @@ from extender.wording import counted, listed
 
 @dataclass(frozen=True)
 class Assessment:
-    verdict: Verdict
+    verdict: Conclusion
     summary: str
     coverage: Coverage
     hot_nodes: list[HotNode]
     workloads_on_hot_nodes: list[HotWorkload]
     concentrated_workloads: list[Concentration]
-    refusals: list[Refusal]
+    refusals: list[RefusedWorkload]
     gaps: list[str]
     starter_policy: Json
     namespaces_to_label: list[str]
@@ -33,7 +33,7 @@ def assess_inventory(inventory: Inventory) -> Assessment:
     coverage, hot_nodes = _coverage(inventory), find_hot_nodes(inventory)
     workloads, refusals = workloads_on(inventory, hot_nodes), find_refusals(inventory)
     concentrations = find_concentrations(inventory)
-    findings: list[HotWorkload | Concentration | Refusal] = [*workloads, *concentrations, *refusals]
+    findings: list[HotWorkload | Concentration | RefusedWorkload] = [*workloads, *concentrations, *refusals]
     return Assessment(
         *conclude(coverage, [node for node in hot_nodes if node.schedulable], len(concentrations)),
         coverage,

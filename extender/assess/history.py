@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 
 import numpy as np
 
-from extender.assess.inventory import History, Inventory
+from extender.assess.inventory import Inventory, LoadHistory
 from extender.controllers.profiles.backfill import Backfill
 from extender.policy.document import Prometheus
 from extender.runtime import Clock, Metrics, Problems
@@ -29,7 +29,9 @@ async def read_history(inventory: Inventory, days: int, clock: Clock) -> None:
     if inventory.policy.prometheus is None:
         return
     settings = inventory.policy.prometheus.model_copy(update={"timeout": 2 * _SECONDS_ALLOWED})
-    history = History(np.full((2, len(inventory.cluster.nodes.table), _STEPS), np.nan), days * 86400 / _STEPS)
+    history = LoadHistory(
+        np.full((2, len(inventory.cluster.nodes.table), _STEPS), np.nan), days * 86400 / _STEPS
+    )
 
     async def attempt(subject: str, read: Awaitable[object]) -> None:
         try:
@@ -59,7 +61,7 @@ async def _read_workloads(inventory: Inventory, settings: Prometheus, clock: Clo
         raise SourceError("Prometheus has no past usage of these pods; it must scrape cAdvisor")
 
 
-async def _read_nodes(inventory: Inventory, settings: Prometheus, history: History) -> None:
+async def _read_nodes(inventory: Inventory, settings: Prometheus, history: LoadHistory) -> None:
     """The latest hours come first."""
     own, table = inventory.policy.utilization.queries, inventory.cluster.nodes.table
     client, (shares, step) = PrometheusClient(settings), history

@@ -82,7 +82,7 @@ def find_hot_nodes(inventory: Inventory) -> list[HotNode]:
             continue
         pool, open_rows = _alternatives(inventory, node)
         has_room = (open_rows @ room >= (pool @ excess) * (excess[:, row] > 0)).all(axis=0)
-        requested = nodes.table.stated[:, row] / info.allocatable
+        requested = nodes.table.requested[:, row] / info.allocatable
         cpu, memory = (_load(shares[each, row], requested[each], ceilings[each, row]) for each in RESOURCES)
         steps = slice(-1, None) if is_hot[-1] else slice(None)
         is_unrequested = shares[:, row, steps] - requested[:, None] >= _MIN_UNREQUESTED

@@ -25,7 +25,7 @@ _EVALUATED = "(evaluated)"  # no valid scheduler name, so no pod has it by chanc
 Shares = NDArray[np.float64]
 
 
-class History(NamedTuple):
+class LoadHistory(NamedTuple):
     shares: Shares  # of allocatable, by resource, row and step; NaN where nothing was measured
     step_seconds: float
 
@@ -47,7 +47,7 @@ class Inventory:
     policy: Policy
     now: float
     source: UsageSource | None = None
-    history: History | None = None
+    history: LoadHistory | None = None
     knows_volumes: bool = True
     gaps: list[str] = field(default_factory=list)  # what could not be read, in sentences
 

@@ -21,7 +21,7 @@ _RULES = {
 
 
 @dataclass(frozen=True)
-class Refusal:
+class RefusedWorkload:
     namespace: str
     kind: str
     name: str
@@ -31,7 +31,7 @@ class Refusal:
     nodes: list[str]
 
 
-def find_refusals(inventory: Inventory) -> list[Refusal]:
+def find_refusals(inventory: Inventory) -> list[RefusedWorkload]:
     """Those that would leave pods Pending come first."""
     measured, found = inventory.measured(), []
     pods = (pod for pod in inventory.evaluated_pods() if inventory.knows_volumes or not pod.info.claims)
@@ -43,7 +43,9 @@ def find_refusals(inventory: Inventory) -> list[Refusal]:
                 refused[verdict].append((pod.info.node, is_stranded))
         for verdict, outcomes in refused.items():
             nodes, stranded = zip(*outcomes, strict=True)
-            found.append(Refusal(*key, _RULES[verdict], len(nodes), sum(stranded), sorted(set(nodes) - {""})))
+            found.append(
+                RefusedWorkload(*key, _RULES[verdict], len(nodes), sum(stranded), sorted(set(nodes) - {""}))
+            )
     return sorted(found, key=lambda each: (-each.pending, -each.pods))
 
 

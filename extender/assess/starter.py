@@ -114,7 +114,8 @@ def _reserve_room(inventory: Inventory, pods: list[Pod], simulator: Simulator) -
     mark = simulator.snapshot.mark()
     for number in range(misplaced):
         info = model.info._replace(uid=f"{model.info.uid}/{number}", node="", claims=())
-        copy = Pod(info, True, replace(model.settings, zone_cap=None), None, None, model.expected)
+        copy = replace(model, info=info, settings=replace(model.settings, zone_cap=None), group=None)
+        copy.ours = True
         full = [NO_ZONE, *(zone for zone, count in per_zone.items() if zone and count >= cap)]
         is_open = inventory.feasible(model) & ~np.isin(zones, full) & (measured | ~measured.any())
         rows = simulator.fit(copy, inventory.now, among=is_open, last_resorts=False).passing

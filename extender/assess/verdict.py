@@ -10,7 +10,7 @@ from extender.wording import counted
 _MAX_UNMEASURED = 0.05
 
 
-class Verdict(StrEnum):
+class Conclusion(StrEnum):
     WOULD_HELP = "WouldHelp"
     ZONE_CAPS_ONLY = "ZoneCapsOnly"
     NOTHING_HOT = "NothingHot"
@@ -32,7 +32,7 @@ class Coverage:
     nodes_without_history: list[str] | None  # None without any history
 
 
-def conclude(coverage: Coverage, hot: list[HotNode], concentrated: int) -> tuple[Verdict, str]:
+def conclude(coverage: Coverage, hot: list[HotNode], concentrated: int) -> tuple[Conclusion, str]:
     """`hot` are the schedulable ones. One hot node can show that we would help, but a no needs nearly all."""
     total, unmeasured = coverage.schedulable_nodes, len(coverage.unmeasured_nodes)
     when = f"now or in {coverage.history_hours:g} hours of history" if coverage.history_hours else "now"
@@ -41,17 +41,19 @@ def conclude(coverage: Coverage, hot: list[HotNode], concentrated: int) -> tuple
     zones = f" {counted(concentrated, 'workload')} {_is(concentrated)} concentrated in one zone."
     zones = zones if concentrated else ""
     if not total:
-        return Verdict.CANNOT_TELL, "Cannot tell. The cluster has no node that takes pods."
+        return Conclusion.CANNOT_TELL, "Cannot tell. The cluster has no node that takes pods."
     if helped := sum(node.hidden_by_requests and node.room_elsewhere for node in hot):
-        return Verdict.WOULD_HELP, (
+        return Conclusion.WOULD_HELP, (
             f"This would help you. {heat} On {helped:,} of them, requests hide the load from the default "
             f"scheduler while other nodes have room for it.{zones}"
         )
     if unmeasured > _MAX_UNMEASURED * total:
-        return Verdict.CANNOT_TELL, (f"Cannot tell. Usage is missing for {unmeasured:,} of {nodes}.{zones}")
+        return Conclusion.CANNOT_TELL, (
+            f"Cannot tell. Usage is missing for {unmeasured:,} of {nodes}.{zones}"
+        )
     limits = _limits(coverage)
     if crowded := sum(not node.room_elsewhere for node in hot):
-        return Verdict.NEEDS_NODES, (
+        return Conclusion.NEEDS_NODES, (
             f"This would not help you: the cluster needs more nodes. {heat} For {crowded:,} of them, other "
             f"nodes lack room for the excess, so a ceiling would leave pods Pending.{zones}{limits}"
         )
@@ -59,10 +61,13 @@ def conclude(coverage: Coverage, hot: list[HotNode], concentrated: int) -> tuple
     if hot:
         load = f"{heat} Requests match the usage there, so the default scheduler already sees it."
     if concentrated:
-        return Verdict.ZONE_CAPS_ONLY, (
+        return Conclusion.ZONE_CAPS_ONLY, (
             f"Only zone caps would help you, and topologySpreadConstraints may do.{zones} {load}{limits}"
         )
-    return Verdict.REQUESTS_MATCH if hot else Verdict.NOTHING_HOT, f"This would not help you. {load}{limits}"
+    return (
+        Conclusion.REQUESTS_MATCH if hot else Conclusion.NOTHING_HOT,
+        f"This would not help you. {load}{limits}",
+    )
 
 
 def _limits(coverage: Coverage) -> str:

@@ -26,7 +26,7 @@ from extender.runtime import Clock
 _DEFAULT_DAYS = 3
 
 
-class Format(StrEnum):
+class AssessFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
     POLICY = "policy"
@@ -48,11 +48,11 @@ def assess(
         int | None, typer.Option(min=1, max=31, help="How many days.", show_default=str(_DEFAULT_DAYS))
     ] = None,
     output: Annotated[
-        Format,
+        AssessFormat,
         typer.Option(
             "--output", "-o", case_sensitive=False, help="policy and values print only the starter policy."
         ),
-    ] = Format.TEXT,
+    ] = AssessFormat.TEXT,
 ) -> None:
     """Say whether the extender would help this cluster. It only reads, and needs nothing installed."""
     tried = _with_prometheus(Policy() if policy is None else policy_in(policy), prometheus)
@@ -63,15 +63,15 @@ def assess(
     except ClientError as error:
         fail(safe(str(error).removesuffix(" or --server HOST:PORT")))  # a flag of other commands
     assessment = assess_inventory(inventory)
-    if output is Format.TEXT:
+    if output is AssessFormat.TEXT:
         print_assessment(assessment)
-    elif output is Format.JSON:
+    elif output is AssessFormat.JSON:
         print_json(asdict(assessment, dict_factory=lambda pairs: {to_camel(k): value for k, value in pairs}))
     else:
         starter = assessment.starter_policy
         for line in (assessment.summary, *assessment.gaps, *next_steps(assessment)):
             typer.echo(safe(line), err=True)
-        typer.echo(written({"policy": starter} if output is Format.VALUES else starter))
+        typer.echo(written({"policy": starter} if output is AssessFormat.VALUES else starter))
 
 
 def _with_prometheus(policy: Policy, url: str | None) -> Policy:

@@ -7,7 +7,7 @@ from rich.table import Column, Table
 
 from extender.assess.assessment import Assessment
 from extender.assess.hot_nodes import HotNode, HotWorkload, Load, Use
-from extender.assess.refusals import Refusal
+from extender.assess.refusals import RefusedWorkload
 from extender.assess.starter import written
 from extender.assess.verdict import Coverage
 from extender.assess.zones import Concentration
@@ -125,9 +125,9 @@ def _concentration(each: Concentration) -> list[str]:
     return [_name(each), f"{each.in_zone:,} of {each.replicas:,}", each.zone, str(each.usable_zones), note]
 
 
-def _refusal(each: Refusal) -> list[str]:
+def _refusal(each: RefusedWorkload) -> list[str]:
     return [_name(each), each.rule, f"{each.pods:,}", f"{each.pending:,}", listed(each.nodes, 2)]
 
 
-def _name(each: HotWorkload | Concentration | Refusal) -> str:
+def _name(each: HotWorkload | Concentration | RefusedWorkload) -> str:
     return f"{each.namespace}/{each.name}"

@@ -18,7 +18,7 @@ _MAX_SECONDS = 30 * 86_400
 _MAX_ROWS = 1000
 
 
-class Format(StrEnum):
+class ReportFormat(StrEnum):
     TEXT = "text"
     MARKDOWN = "markdown"
     JSON = "json"
@@ -34,20 +34,20 @@ async def report(
         bool, typer.Option("--all", help="List up to 1,000 rows in a table, not 50. JSON always does.")
     ] = False,
     output: Annotated[
-        Format, typer.Option("--output", "-o", case_sensitive=False, help="The format.")
-    ] = Format.TEXT,
+        ReportFormat, typer.Option("--output", "-o", case_sensitive=False, help="The format.")
+    ] = ReportFormat.TEXT,
 ) -> None:
     """Show what happened to each namespace and workload, and what Enforce has changed."""
 
     request = GetReportRequest(
-        since_seconds=_seconds(since), max_rows=_MAX_ROWS if show_all or output is Format.JSON else 0
+        since_seconds=_seconds(since), max_rows=_MAX_ROWS if show_all or output is ReportFormat.JSON else 0
     )
     async with connected(target) as stub:
         response = await stub.GetReport(request, timeout=target.timeout)
-    if output is Format.JSON:
+    if output is ReportFormat.JSON:
         print_json(as_json(response))
     else:
-        typer.echo("\n".join((markdown_lines if output is Format.MARKDOWN else text_lines)(response)))
+        typer.echo("\n".join((markdown_lines if output is ReportFormat.MARKDOWN else text_lines)(response)))
 
 
 def _seconds(written: str) -> int:

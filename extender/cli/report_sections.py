@@ -21,7 +21,7 @@ _TERMS = (
 )
 
 
-class Section(NamedTuple):
+class ReportSection(NamedTuple):
     title: str
     sentences: Sequence[str] = ()
     headings: Sequence[str] = ()
@@ -29,31 +29,33 @@ class Section(NamedTuple):
     text_columns: int = 1  # the others hold numbers
 
 
-def sections_of(report: pb.GetReportResponse) -> Iterator[Section]:
+def sections_of(report: pb.GetReportResponse) -> Iterator[ReportSection]:
     since, until = (f"{each.ToDatetime():%Y-%m-%d %H:%M}" for each in (report.since, report.until))
     covered = (
         f"From {since} to {until} UTC, of which {duration(report.coverage.measured_seconds)} was measured."
     )
-    yield Section(f"Placement report for {report.scheduler_name}", [covered, *report.notes])
+    yield ReportSection(f"Placement report for {report.scheduler_name}", [covered, *report.notes])
     if not report.HasField("total"):
         return
-    yield Section("Total", (), ("Figure", "Value"), list(_total(report.total)))
+    yield ReportSection("Total", (), ("Figure", "Value"), list(_total(report.total)))
     rates = [
         [rate.description, _rate(rate, "before"), _rate(rate, "enforce")] for rate in report.comparison.rates
     ]
-    yield Section(
+    yield ReportSection(
         "Before and with Enforce", [report.comparison.summary], ("Rate", "Observe or Audit", "Enforce"), rates
     )
     for title, rows in (("Namespace", report.namespaces), ("Workload", report.workloads)):
         if rows:
             cells = [[_name(row), *_cells(row.figures)] for row in rows]
-            yield Section(f"By {title.lower()}", (), (title, *_FIGURES), cells)
-    yield Section("By day", (), ("Day", "Mode", "Unmeasured", *_FIGURES), list(map(_day, report.days)), 2)
+            yield ReportSection(f"By {title.lower()}", (), (title, *_FIGURES), cells)
+    yield ReportSection(
+        "By day", (), ("Day", "Mode", "Unmeasured", *_FIGURES), list(map(_day, report.days)), 2
+    )
     for title, dry_run in (("Actions", False), ("Dry runs, which changed nothing", True)):
         if actions := [each for each in report.actions if each.dry_run == dry_run]:
             cells = [[each.reason, _name(each), f"{each.count:,}"] for each in actions]
-            yield Section(title, (), ("Reason", "Workload", "Count"), cells, 2)
-    yield Section("Terms", _TERMS)
+            yield ReportSection(title, (), ("Reason", "Workload", "Count"), cells, 2)
+    yield ReportSection("Terms", _TERMS)
 
 
 def _number(value: float) -> str:

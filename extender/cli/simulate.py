@@ -29,7 +29,7 @@ from extender.replay.comparison import (
     zone_count,
 )
 from extender.replay.csv_trace import read_csv
-from extender.replay.omissions import History, omissions_of
+from extender.replay.omissions import RecordedPods, omissions_of
 from extender.replay.prometheus_trace import QUERIES_PER_DAY, read_prometheus
 from extender.replay.scenario import FIRST_STEP, MEASURED, Scenario
 from extender.replay.trace import Trace, TraceError
@@ -82,7 +82,9 @@ def simulate(
         fail("give a policy file to compare with the default")
     size = _node_size(node_cpu, node_memory)
     try:
-        history = History(read_csv(csv, decimal_mark)) if csv else _ask_prometheus(prometheus, loaded, days)
+        history = (
+            RecordedPods(read_csv(csv, decimal_mark)) if csv else _ask_prometheus(prometheus, loaded, days)
+        )
         span = latest_days(history.recordings, days)
         trace = Trace.of(history.recordings, span, replicas)
         too_large = check_sizes(trace, size)
@@ -121,7 +123,7 @@ def _node_size(cpu: str, memory: str) -> tuple[int, int]:
     )
 
 
-def _ask_prometheus(url: str | None, policies: dict[str, Policy], days: int) -> History:
+def _ask_prometheus(url: str | None, policies: dict[str, Policy], days: int) -> RecordedPods:
 
     sources = [(each.prometheus, each.utilization.queries) for each in policies.values() if each.prometheus]
     zone_label = next(each.zone_label for name, each in policies.items() if name != _DEFAULT)

@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from extender.cli.terminal import Output, print_json, safe
-from extender.replay.engine import Point
+from extender.replay.engine import SizedOutcome
 from extender.replay.omissions import Amount, Omission
 from extender.replay.scenario import MEASURED, Scenario
-from extender.replay.trace import STEPS_PER_DAY, Kind
+from extender.replay.trace import STEPS_PER_DAY, WorkloadKind
 from extender.state.samples import CPU, MEMORY
 from extender.wording import counted
 
@@ -26,7 +26,10 @@ class _Row(NamedTuple):
 
 
 def print_results(
-    curves: Mapping[str, Sequence[Point]], scenario: Scenario, omissions: Sequence[Omission], output: Output
+    curves: Mapping[str, Sequence[SizedOutcome]],
+    scenario: Scenario,
+    omissions: Sequence[Omission],
+    output: Output,
 ) -> None:
     rows = [
         _Row(name, round(nodes), *(round(each, 4) for each in outcome))
@@ -56,7 +59,7 @@ def _print_json(rows: Sequence[_Row], scenario: Scenario, omissions: Sequence[Om
         "days": trace.steps // STEPS_PER_DAY - 1,
         "zones": scenario.zones,
         "workloads": len(trace.names),
-        "jobs": trace.kinds.count(Kind.JOB),
+        "jobs": trace.kinds.count(WorkloadKind.JOB),
         "peakPods": int(trace.replicas[MEASURED].sum(axis=1).max()),
         **amounts(_demand(scenario)),
         "peakMemoryBytes": round(_peak_memory(scenario)) or None,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from extender.cli.arguments import check_scheduler_name, fail
-from extender.controllers.autoscaling.rules.marks import install_of, unmarking
+from extender.controllers.autoscaling.rules.annotations import install_of, unmarking
 from extender.controllers.autoscaling.scale_up import delete_placeholder
 from extender.controllers.hot_nodes.rules import TAINT_KEY, taint_of
 from extender.controllers.hot_nodes.taints import has_taint, remove_taint

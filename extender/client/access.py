@@ -12,7 +12,7 @@ from extender.kube.kubeconfig import Context, Kubeconfig
 
 
 @dataclass(frozen=True)
-class Access:
+class ClusterAccess:
     target: Target
     context: Context
     kube: KubeClient
@@ -23,13 +23,13 @@ class Access:
 
 
 @asynccontextmanager
-async def cluster_access(target: Target) -> AsyncIterator[Access]:
+async def cluster_access(target: Target) -> AsyncIterator[ClusterAccess]:
     """A KubeError that leaves the block becomes a ClientError."""
     try:
         kubeconfig = Kubeconfig.of_user(target.kubeconfig, target.context)
         context = kubeconfig.read()
         async with connect(kubeconfig) as kube:
-            yield Access(target, context, kube)
+            yield ClusterAccess(target, context, kube)
     except KubeConfigError as error:
         raise ClientError(str(error)) from None
     except KubeError as error:

@@ -9,7 +9,7 @@ import grpc
 from grpc import StatusCode
 
 from extender._proto.extender_pb2_grpc import ExtenderStub
-from extender.client.access import Access, cluster_access
+from extender.client.access import ClusterAccess, cluster_access
 from extender.client.forward import forwarding
 from extender.client.install import Install, find_install, grpc_port
 from extender.client.target import ClientError, Target
@@ -45,7 +45,7 @@ async def connected(target: Target) -> AsyncIterator["ExtenderAsyncStub"]:
 
 
 @asynccontextmanager
-async def connected_to(access: Access, install: Install) -> AsyncIterator["ExtenderAsyncStub"]:
+async def connected_to(access: ClusterAccess, install: Install) -> AsyncIterator["ExtenderAsyncStub"]:
     if install.is_bypassed:
         raise ClientError(
             "the install is in bypass, so no extender runs; helm upgrade with bypass=false ends it"

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 
-from extender.client.access import Access
+from extender.client.access import ClusterAccess
 from extender.client.target import ClientError
 from extender.kube.paths import object_path
 from extender.runtime.network import NETWORK_ERRORS, describe_network_error
@@ -75,7 +75,7 @@ def _describe_refusal(status: int, namespace: str) -> str:
 
 
 @asynccontextmanager
-async def forwarding(access: Access, namespace: str, pod: str, port: int) -> AsyncIterator[Tunnel]:
+async def forwarding(access: ClusterAccess, namespace: str, pod: str, port: int) -> AsyncIterator[Tunnel]:
     credentials = access.kube.credentials
     failed = f"cannot port-forward to the pod {namespace}/{pod}"
     async with aiohttp.ClientSession(connector=credentials.connector()) as session:

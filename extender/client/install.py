@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from extender.client.access import Access
+from extender.client.access import ClusterAccess
 from extender.client.target import ClientError
 from extender.kube.errors import ApiError
 from extender.kube.paths import LEASES, ObjectName, object_path
@@ -121,7 +121,7 @@ def policy_name_of(deployment: Json) -> ObjectName | None:
 
 
 async def _search(
-    access: Access, group: str, plural: str, selector: dict[str, str]
+    access: ClusterAccess, group: str, plural: str, selector: dict[str, str]
 ) -> tuple[list[Json], str]:
     """What was found, and in words where it was looked for."""
 
@@ -149,7 +149,7 @@ async def _search(
     return found, f"in {', '.join(allowed)} (you may not list them cluster-wide)"
 
 
-async def _lease_of(access: Access, deployment: Json) -> Json | None:
+async def _lease_of(access: ClusterAccess, deployment: Json) -> Json | None:
     name = lease_name_of(deployment)
     if name is None:
         return None
@@ -172,7 +172,7 @@ def _choose(deployments: list[Json], scheduler_name: str | None) -> Json:
     raise ClientError(f"the installs are {listed}; choose one with --scheduler-name or --install-namespace")
 
 
-async def find_install(access: Access) -> Install:
+async def find_install(access: ClusterAccess) -> Install:
     deployments, where = await _search(access, "/apis/apps/v1", "deployments", {"labelSelector": LABEL})
     if deployments:
         deployment = _choose(deployments, access.target.scheduler_name)

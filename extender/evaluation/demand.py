@@ -11,6 +11,7 @@ from extender.policy.resolve import PodPolicy
 from extender.state.cluster import Cluster
 from extender.state.fields import Amounts
 from extender.state.groups import Group
+from extender.state.multisets import counts_of
 from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod, ReservationKind
 from extender.state.profiles import NO_FORECASTS, Forecasts
@@ -124,7 +125,7 @@ def demand_of(
     per_zone = _ONE_EMPTY_ZONE * max(zones, len(cluster.nodes.topology.zone_names))
     for zone, count in group.per_zone.items():
         per_zone[zone] = count
-    for zone in cluster.kept_slots.zones_kept_from(pod):
+    for zone in cluster.zone_reservations.zones_reserved_against(pod):
         per_zone[zone] += 1
     size = group.size + 1
     for other in _of_other_revisions(cluster, pod) if settings.group else ():
@@ -149,7 +150,7 @@ def demand_of(
         zone_weight=SIBLING_WEIGHTS[scorer][0] * settings.spread_strength,
         node_weight=SIBLING_WEIGHTS[scorer][1] * settings.spread_strength,
         siblings_per_zone=per_zone,
-        siblings_per_row=group.per_row,
+        siblings_per_row=counts_of(group.rows),
         forecasts=pod.forecasts,
         packed_by=_extended(pod.info) if pod.info.template.other_requests and scorer in _PACKING else (),
         may_waive=may_waive,

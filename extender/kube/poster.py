@@ -61,7 +61,7 @@ class Poster:
         self._places = asyncio.Semaphore(max_connections)
         self._usual_places = asyncio.Semaphore(_USUAL_CONNECTIONS)
         self._idle_seconds = idle_seconds
-        self._idle: list[_Connection] = []  # the longest idle first
+        self._idle: list[_PostConnection] = []  # the longest idle first
         self._timer = self._loop.call_later(idle_seconds, self._sweep)
 
     def close(self) -> None:
@@ -103,7 +103,7 @@ class Poster:
             self._idle.append(connection)
         return response
 
-    def _reuse(self, endpoint: _Endpoint) -> "_Connection | None":
+    def _reuse(self, endpoint: _Endpoint) -> "_PostConnection | None":
         while self._idle:
             connection = self._idle.pop()
             if connection.endpoint == endpoint and self._is_fit(connection):
@@ -111,14 +111,14 @@ class Poster:
             connection.transport.abort()
         return None
 
-    def _is_fit(self, connection: "_Connection") -> bool:
+    def _is_fit(self, connection: "_PostConnection") -> bool:
         is_recent = self._loop.time() - connection.idle_since < self._idle_seconds
         return is_recent and connection.is_open and not connection.transport.is_closing()
 
-    async def _connect(self, endpoint: _Endpoint) -> "_Connection":
+    async def _connect(self, endpoint: _Endpoint) -> "_PostConnection":
         host, port, tls, name = endpoint
         _, connection = await self._loop.create_connection(
-            lambda: _Connection(endpoint), host, port, ssl=tls, server_hostname=name
+            lambda: _PostConnection(endpoint), host, port, ssl=tls, server_hostname=name
         )
         return connection
 
@@ -128,7 +128,7 @@ class Poster:
             self._idle.pop(0).transport.abort()
 
 
-class _Connection(asyncio.Protocol):
+class _PostConnection(asyncio.Protocol):
     """The parser calls the `on_` methods."""
 
     def __init__(self, endpoint: _Endpoint) -> None:

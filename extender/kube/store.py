@@ -45,7 +45,7 @@ _PROBLEMS = {
 
 
 @dataclass(eq=False)
-class Section(Generic[T]):
+class StoredSection(Generic[T]):
     """One controller's part of the status ConfigMap.
 
     The store calls `dump` when it writes, and `load` with what another process wrote. Unless the section is
@@ -104,7 +104,7 @@ class Store(Controller):
         self.was_read = False  # nothing is written before, and the first `load` must add to what is known
         self._clock = clock
         self._is_leader = is_leader
-        self._sections: list[Section[Any]] = []
+        self._sections: list[StoredSection[Any]] = []
         self._own_versions: deque[str | None] = deque(maxlen=100)  # the watch may show them late
         self._written_at = self._handing_over_until = -math.inf
         self._has_led = False  # and no other process has written the leader's sections since
@@ -120,7 +120,7 @@ class Store(Controller):
         )
         self._watch = watch_object(kube, object_path("configmaps", *name), self.take, self._note_read_error)
 
-    def add(self, section: Section[T]) -> Section[T]:
+    def add(self, section: StoredSection[T]) -> StoredSection[T]:
         section.on_unsaved = self.wake
         self._sections.append(section)
         return section
@@ -180,7 +180,7 @@ class Store(Controller):
             self.was_read = True
             self.wake()
 
-    def _read(self, section: Section[Any]) -> bool:
+    def _read(self, section: StoredSection[Any]) -> bool:
         """Whether another process changed it."""
         try:
             content = section.content(self.config_map.entries)
@@ -193,14 +193,14 @@ class Store(Controller):
             self._report("corrupt", section=section.name, error=one_line(error, 200))
             return True
 
-    def _load(self, section: Section[Any]) -> None:
+    def _load(self, section: StoredSection[Any]) -> None:
         section.is_unsaved &= section.shared or not self.was_read
         try:
             section.load(section.value)
         except Exception as error:  # one section's trouble must not keep the others from theirs
             self._report("corrupt", section=section.name, error=one_line(repr(error), 200))
 
-    def _unsaved(self) -> list[Section[Any]]:
+    def _unsaved(self) -> list[StoredSection[Any]]:
         is_leader = self._is_leader() or (
             self._has_led and self._clock.monotonic() < self._handing_over_until
         )
@@ -216,7 +216,7 @@ class Store(Controller):
     async def _write(self) -> bool:
         urgency = {each: each.is_urgent for each in self._unsaved()}
         entries: dict[str, str | bytes | None] = {}
-        sent: dict[Section[Any], tuple[Any, bytes | None]] = {}
+        sent: dict[StoredSection[Any], tuple[Any, bytes | None]] = {}
         for section in urgency:
             section.is_unsaved = section.is_urgent = False
             if found := self.config_map.unknown_format:

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import orjson
 
-from extender.lab.errors import ApiError
+from extender.lab.errors import LabApiError
 
 Json = dict[str, Any]
 
@@ -83,17 +83,19 @@ class Client:
                 connection.close()
                 # The server may have closed an idle connection, or been restarted.
                 if not reused or isinstance(error, TimeoutError):
-                    raise ApiError(0, f"{method} {path}: the API server did not answer: {error}") from error
+                    raise LabApiError(
+                        0, f"{method} {path}: the API server did not answer: {error}"
+                    ) from error
         self._idle.put(connection)
         reply: Json = orjson.loads(data) if data.startswith(b"{") else {"message": data.decode().strip()}
         if response.status >= 300:
-            raise ApiError(response.status, f"{method} {path}: {response.status} {reply.get('message')}")
+            raise LabApiError(response.status, f"{method} {path}: {response.status} {reply.get('message')}")
         return reply
 
     def answers(self, path: str) -> bool:
         try:
             self.request("GET", path)
-        except ApiError:
+        except LabApiError:
             return False
         return True
 

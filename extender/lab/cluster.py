@@ -16,7 +16,7 @@ from extender.lab.kubelets import Kubelets
 from extender.lab.metrics_api import METRICS_PATH, SERVICE_HOST, MetricsApi
 from extender.lab.objects import SCHEDULER_NAME
 from extender.lab.processes import Process
-from extender.lab.servers import Extender
+from extender.lab.servers import ExtenderProcess
 from extender.lab.usage import Usage
 from extender.lab.workspace import Workspace
 
@@ -147,7 +147,7 @@ class Lab(Workspace):
 
     def start_extender(
         self, *flags: str, kubeconfig: Path | None = None, wait: bool = True, webhook: bool = False
-    ) -> Extender:
+    ) -> ExtenderProcess:
         """`slo-extender serve` on free ports, with `flags` added. A webhook has the lab's certificate."""
         port, admin_port, grpc = self.free_port(), self.free_port(), f"127.0.0.1:{self.free_port()}"
         command = [*_CLI, "serve", f"--kubeconfig={kubeconfig or self.kubeconfig}", f"--grpc-listen={grpc}"]
@@ -158,7 +158,7 @@ class Lab(Workspace):
             command += [f"--webhook-listen={address}", f"--tls-cert={tls.cert}", f"--tls-key={tls.key}"]
             webhook_url = f"https://{address}/evictions"
         process = self.start("slo-extender", [*command, *flags])
-        extender = Extender(process, port, admin_port, grpc, webhook_url)
+        extender = ExtenderProcess(process, port, admin_port, grpc, webhook_url)
         if wait:
             extender.process.wait_until(extender.is_ready)
         return extender

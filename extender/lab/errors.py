@@ -7,7 +7,7 @@ class LabError(Exception):
     """The lab could not do what was asked. The message is one line; log tails are in the notes."""
 
 
-class ApiError(LabError):
+class LabApiError(LabError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status

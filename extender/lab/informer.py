@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import orjson
 
 from extender.lab.client import Client, Json, path_of
-from extender.lab.errors import ApiError
+from extender.lab.errors import LabApiError
 from extender.runtime.network import NETWORK_ERRORS
 
 
@@ -35,7 +35,7 @@ class Informer:
 
     def _run(self) -> None:
         while not self._closed.is_set():
-            with suppress(ApiError, orjson.JSONDecodeError, *NETWORK_ERRORS):
+            with suppress(LabApiError, orjson.JSONDecodeError, *NETWORK_ERRORS):
                 self._watch(self._list())
             self._closed.wait(0.25)
 

@@ -4,7 +4,7 @@ import threading
 import time
 
 from extender.lab.client import Client, Json, path_of
-from extender.lab.errors import ApiError
+from extender.lab.errors import LabApiError
 from extender.lab.informer import Informer
 from extender.quantity import format_time, parse_time
 
@@ -42,7 +42,7 @@ class Kubelets:
             pod["status"] |= status
             try:
                 self._api.request("PATCH", f"{path}/status", {"metadata": guard, "status": status})
-            except ApiError as error:
+            except LabApiError as error:
                 if error.status not in _OVERTAKEN:
                     raise
 
@@ -57,7 +57,7 @@ class Kubelets:
         self._endings.pop(uid, None)
         try:
             self._api.request("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
-        except ApiError as error:
+        except LabApiError as error:
             # Without an answer the watch has broken too, and the next list brings the pod back here.
             if error.status not in (0, *_OVERTAKEN):
                 raise

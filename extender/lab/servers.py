@@ -13,7 +13,7 @@ from extender.lab.processes import Process
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerProcess:
     process: Process
     port: int
 
@@ -23,7 +23,7 @@ class Server:
 
 
 @dataclass(frozen=True)
-class Extender(Server):
+class ExtenderProcess(ServerProcess):
     admin_port: int
     grpc: str = ""  # HOST:PORT
     webhook_url: str = ""
@@ -61,7 +61,7 @@ class Extender(Server):
 
 
 @dataclass(frozen=True)
-class Prometheus(Server):
+class PrometheusProcess(ServerProcess):
     def is_ready(self) -> bool:
         return fetch(self.port, "/-/ready")[0] == 200
 

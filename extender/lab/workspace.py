@@ -17,7 +17,7 @@ from extender.lab.client import Json
 from extender.lab.errors import LabError
 from extender.lab.ports import Ports
 from extender.lab.processes import Process, ProcessGroup
-from extender.lab.servers import Prometheus
+from extender.lab.servers import PrometheusProcess
 
 
 class Workspace:
@@ -96,7 +96,7 @@ class Workspace:
             )
         return done.stdout
 
-    def start_prometheus(self, config: str | Json, *flags: str, wait: bool = True) -> Prometheus:
+    def start_prometheus(self, config: str | Json, *flags: str, wait: bool = True) -> PrometheusProcess:
         """With TLS or passwords in `flags`, pass `wait=False` and wait in your own way."""
         port = self.free_port()
         command: list[str | Path] = [
@@ -106,7 +106,7 @@ class Workspace:
             f"--web.listen-address=127.0.0.1:{port}",
             *flags,
         ]
-        prometheus = Prometheus(self.start("prometheus", command), port)
+        prometheus = PrometheusProcess(self.start("prometheus", command), port)
         if wait:
             prometheus.process.wait_until(prometheus.is_ready)
         return prometheus

@@ -12,8 +12,8 @@ from extender._native.shortlist import with_runners_up
 from extender.evaluation.demand import LARGE_POD_MARGIN, Verdict
 from extender.evaluation.evaluator import Evaluator, LastResort, Scores, Verdicts, passing
 from extender.evaluation.live import NodeNames, evaluating, rows_of
-from extender.placement.kept_room import KeptRoom
-from extender.placement.preemption_attempts import Departure, PreemptionAttempts, vacated
+from extender.placement.move_reservations import MoveReservations
+from extender.placement.preemption_attempts import PreemptionAttempts, Victims, without_victims
 from extender.placement.steering import (
     Listed,
     insist_on_packing,
@@ -75,7 +75,7 @@ class Placer:
         self.reservations = Reservations(cluster)
         self.waiting = WaitingPods(cluster, self.reservations)
         self.preemptions = PreemptionAttempts(cluster)
-        self.kept_room = KeptRoom(cluster, self.reservations)
+        self.move_reservations = MoveReservations(cluster, self.reservations)
         self._rankings: dict[str, Ranking] = {}
         self._audited_last_resorts: deque[str] = deque(maxlen=_BINDS_IN_FLIGHT)  # in Audit no pod waits
         self._guess: tuple[str, NodeNames, Scores, float] | None = None  # not yet counted
@@ -89,27 +89,27 @@ class Placer:
     ) -> AbstractContextManager[Evaluator]:
         """Returns the pod's evaluator, relaxed if it has waited long enough, with its victims removed."""
         waited = self.waiting.waited(pod, now) if may_relax else None
-        departure = self.preemptions.departure_for(pod.info, now)
-        if departure is None:
+        victims = self.preemptions.victims_for(pod.info, now)
+        if victims is None:
             return evaluating(self.cluster, pod, now, waited, may_relax)
-        return self._evaluating_after(departure, pod, now, waited, may_relax)
+        return self._evaluating_after(victims, pod, now, waited, may_relax)
 
     def simulator_for(self, pod: PodInfo, now: float) -> Simulator:
         """Returns a simulator in which the pod's preemption victims are gone."""
-        simulator, departure = Simulator(self.cluster), self.preemptions.departure_for(pod, now)
-        if departure and (node := self.cluster.nodes.get(departure.node)):
-            measured = departure.taken_off(self.cluster.nodes.table.measured[:, node.row].tolist())
-            for victim in departure.present(self.cluster):
+        simulator, victims = Simulator(self.cluster), self.preemptions.victims_for(pod, now)
+        if victims and (node := self.cluster.nodes.get(victims.node)):
+            measured = victims.taken_off(self.cluster.nodes.table.measured[:, node.row].tolist())
+            for victim in victims.present(self.cluster):
                 simulator.snapshot.remove_pod(victim)
             simulator.snapshot.set_measured(node.row, measured)
         return simulator
 
     @contextmanager
     def _evaluating_after(
-        self, departure: Departure, pod: Pod, now: float, waited: float | None, may_waive: bool
+        self, victims: Victims, pod: Pod, now: float, waited: float | None, may_waive: bool
     ) -> Iterator[Evaluator]:
         with (
-            vacated(self.cluster, departure),
+            without_victims(self.cluster, victims),
             evaluating(self.cluster, pod, now, waited, may_waive) as evaluator,
         ):
             yield evaluator
@@ -125,9 +125,9 @@ class Placer:
             return self._filtered(pod, rows, verdicts.astype(np.uint8), now)
         if not (tracked and tracked.is_binding):
             self._rankings.pop(info.uid, None)
-            if not (tracked and tracked.has_kept_room):
+            if not (tracked and tracked.has_move_reservation):
                 self.reservations.release(info.uid, now)
-                self.kept_room.hand_over(pod, now)
+                self.move_reservations.hand_over(pod, now)
 
         with self.evaluating(pod, now) as evaluator:
             verdicts, resort = evaluator.decide(rows)
@@ -138,7 +138,7 @@ class Placer:
                 pod, evaluator, rows, rows[passing(verdicts)], now
             ):
                 verdicts[passing(verdicts)], is_deferred = Verdict.CEILING, True
-            self.kept_room.steer(pod, evaluator.table, rows, verdicts)
+            self.move_reservations.steer(pod, evaluator.table, rows, verdicts)
             passed = _count_passing(verdicts)
             numbers, cause = "", ""
             if len(rows) and not passed and not is_deferred:
@@ -248,7 +248,7 @@ class Placer:
             if not tracked.info.node:
                 tracked.replaces, tracked.admitted_as = predecessor.uid if predecessor else "", usage
             self.reservations.reserve(pod, ReservationKind.BINDING, node, now)
-        elif not (in_doubt or pod.has_kept_room):
+        elif not (in_doubt or pod.has_move_reservation):
             self.reservations.release(pod.info.uid, now)
         ranking = self._rankings.pop(pod.info.uid, None)
         return Reserved(
@@ -277,7 +277,7 @@ class Placer:
     def _expect(self, uid: str, node: str, now: float) -> None:
         """Count the pod on its likely node until its bind arrives."""
         pod = self.cluster.pods.get(uid)
-        if pod is None or not pod.ours or pod.is_binding or pod.has_kept_room:
+        if pod is None or not pod.ours or pod.is_binding or pod.has_move_reservation:
             return
         if pod.reservation is None or pod.reservation.kind is ReservationKind.LIKELY:
             self.reservations.reserve(pod, ReservationKind.LIKELY, node, now)

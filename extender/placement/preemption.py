@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from extender.evaluation.demand import SYSTEM_CRITICAL_PRIORITY, Verdict
 from extender.evaluation.live import rows_of
 from extender.placement.placer import Placer
-from extender.placement.preemption_attempts import Departure
+from extender.placement.preemption_attempts import Victims
 from extender.simulation.simulator import Simulator
 from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod
@@ -78,7 +78,7 @@ class Preemptor:
         pod, simulator = self._cluster.describe(info), Simulator(self._cluster)
         blanket = self._blanket_veto(pod, candidates, now)
         vetoes: dict[str, Veto] = {}
-        departures: dict[str, Departure] = {}
+        proposals: dict[str, Victims] = {}
         protected_slos: set[str] = set()
         for node, candidate in candidates.items():
             victims = self._victims(candidate)
@@ -87,7 +87,7 @@ class Preemptor:
             elif blanket:
                 vetoes[node] = blanket
             else:
-                departures[node] = Departure.of(self._cluster, node, victims)
+                proposals[node] = Victims.of(self._cluster, node, victims)
                 # The rules come first: a pod that they refuse anyway must not start a victim's hold.
                 if veto := self._veto_by_rules(simulator, pod, node, victims, now):
                     vetoes[node] = veto
@@ -106,7 +106,7 @@ class Preemptor:
             for victim in self._victims(candidates[node]):
                 self._guard.note_preemption(victim, now)
         if kept and pod.ours:
-            self._placer.preemptions.propose(pod, {node: departures[node] for node in kept}, now)
+            self._placer.preemptions.propose(pod, {node: proposals[node] for node in kept}, now)
         return Preemption(pod, kept, vetoes, protected_slos)
 
     def _victims(self, candidate: Candidate) -> list[Pod]:

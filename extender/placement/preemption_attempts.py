@@ -24,11 +24,11 @@ _NOMINATION_SECONDS = 0.2
 _SIBLING_NOMINATION_SECONDS = 3.0
 
 
-class Departure(NamedTuple):
+class Victims(NamedTuple):
     """A node's victims, what they add to its sample, and that sample."""
 
     node: str
-    victims: tuple[str, ...]
+    uids: tuple[str, ...]
     freed: tuple[float, ...]
     measured: tuple[float, ...]
 
@@ -46,7 +46,7 @@ class Departure(NamedTuple):
         return cls(name, tuple(victim.info.uid for victim in victims), freed, measured)
 
     def present(self, cluster: Cluster) -> list[Pod]:
-        return [cluster.pods[uid] for uid in self.victims if uid in cluster.pods]
+        return [cluster.pods[uid] for uid in self.uids if uid in cluster.pods]
 
     def taken_off(self, sample: list[float]) -> list[float]:
         """Returns the node's sample without them. What it has lost since is taken to be theirs."""
@@ -57,13 +57,13 @@ class Departure(NamedTuple):
 
 
 @contextmanager
-def vacated(cluster: Cluster, departure: Departure) -> Iterator[None]:
+def without_victims(cluster: Cluster, victims: Victims) -> Iterator[None]:
     """Takes the victims and their load out of the live totals, for the verbs."""
-    measured = cluster.nodes.table.measured[:, cluster.nodes.row_of[departure.node]]
+    measured = cluster.nodes.table.measured[:, cluster.nodes.row_of[victims.node]]
     real = measured.tolist()
-    measured[:] = departure.taken_off(real)
+    measured[:] = victims.taken_off(real)
     try:
-        with cluster.without(*departure.present(cluster)):
+        with cluster.without(*victims.present(cluster)):
             yield
     finally:
         measured[:] = real
@@ -71,9 +71,9 @@ def vacated(cluster: Cluster, departure: Departure) -> Iterator[None]:
 
 @dataclass(slots=True)
 class _Attempt:
-    proposals: Mapping[str, Departure]
+    proposals: Mapping[str, Victims]
     proposed_at: float
-    taken: Departure | None = None
+    taken: Victims | None = None
     gone_at: float = math.inf
     capped_group: GroupKey | None = None
 
@@ -83,30 +83,30 @@ class PreemptionAttempts:
         self._cluster = cluster
         self._attempts: dict[str, _Attempt] = {}
 
-    def propose(self, pod: Pod, departures: Mapping[str, Departure], now: float) -> None:
+    def propose(self, pod: Pod, proposals: Mapping[str, Victims], now: float) -> None:
         group = pod.group if pod.settings.zone_cap else None
-        self._attempts[pod.info.uid] = _Attempt(departures, now, capped_group=group)
+        self._attempts[pod.info.uid] = _Attempt(proposals, now, capped_group=group)
 
     def awaits_nomination(self, pod: Pod, now: float) -> bool:
         """Whether another pod was just given victims, and does not yet count on the node that it got."""
         for uid, found in self._attempts.items():
             is_sibling = found.capped_group is not None and found.capped_group == pod.group
-            patience = _SIBLING_NOMINATION_SECONDS if is_sibling else _NOMINATION_SECONDS
-            if uid != pod.info.uid and found.proposals and 0 <= now - found.proposed_at < patience:
+            timeout = _SIBLING_NOMINATION_SECONDS if is_sibling else _NOMINATION_SECONDS
+            if uid != pod.info.uid and found.proposals and 0 <= now - found.proposed_at < timeout:
                 other = self._cluster.pods.get(uid)
                 if other is None or (other.is_pending and not self._counts_on(other, found.proposals)):
                     return True
         return False
 
-    def departure_for(self, pod: PodInfo, now: float) -> Departure | None:
+    def victims_for(self, pod: PodInfo, now: float) -> Victims | None:
         """The victims that this pod was given, until a sample must have stopped including them."""
-        departure = self._given(pod, now)
-        node = self._cluster.nodes.get(departure.node) if departure else None
+        victims = self._given(pod, now)
+        node = self._cluster.nodes.get(victims.node) if victims else None
         if node is None:
             return None
         sampled_at = self._cluster.nodes.table.sampled_at[:, node.row].min()
         settled_at = self._attempts[pod.uid].gone_at + self._cluster.policy.utilization.warm_up
-        return departure if sampled_at <= settled_at else None
+        return victims if sampled_at <= settled_at else None
 
     def has_had_victims(self, pod: PodInfo, now: float) -> bool:
         return self._given(pod, now) is not None
@@ -115,17 +115,17 @@ class PreemptionAttempts:
         """With no record of it, an earlier process chose the victims. The pod waits for the sample."""
         if pod.uid not in self._attempts:
             self._attempts[pod.uid] = _Attempt(
-                {}, now, Departure.of(self._cluster, pod.nominated_node, []), now
+                {}, now, Victims.of(self._cluster, pod.nominated_node, []), now
             )
 
     def expire(self, now: float) -> None:
         utilization = self._cluster.policy.utilization
         for uid, found in list(self._attempts.items()):
             pod = self._cluster.pods.get(uid)
-            departure = self._given(pod.info, now) if pod else None
+            victims = self._given(pod.info, now) if pod else None
             if pod and not pod.is_pending:
                 ends_at = now
-            elif departure and all(each.info.terminating for each in departure.present(self._cluster)):
+            elif victims and all(each.info.terminating for each in victims.present(self._cluster)):
                 # In the end, a pod that lost its place to a more important one may preempt again.
                 ends_at = found.gone_at + utilization.warm_up + utilization.stale_after
             else:
@@ -133,7 +133,7 @@ class PreemptionAttempts:
             if now >= ends_at:
                 del self._attempts[uid]
 
-    def _given(self, pod: PodInfo, now: float) -> Departure | None:
+    def _given(self, pod: PodInfo, now: float) -> Victims | None:
         """The proposal that the scheduler has acted on, as far as can be told by now."""
         found, tracked = self._attempts.get(pod.uid), self._cluster.pods.get(pod.uid)
         if found is None:
@@ -148,16 +148,14 @@ class PreemptionAttempts:
             return found.taken
         return proposal or next(filter(self._is_gone, found.proposals.values()), None)
 
-    def _counts_on(self, pod: Pod, proposals: Mapping[str, Departure]) -> bool:
+    def _counts_on(self, pod: Pod, proposals: Mapping[str, Victims]) -> bool:
         return pod.reservation is not None or pod.info.nominated_node in proposals
 
-    def _is_gone(self, departure: Departure) -> bool:
-        return bool(departure.victims) and not departure.present(self._cluster)
+    def _is_gone(self, victims: Victims) -> bool:
+        return bool(victims.uids) and not victims.present(self._cluster)
 
-    def _has_begun(self, departure: Departure) -> bool:
-        return sum(not each.info.terminating for each in departure.present(self._cluster)) < len(
-            departure.victims
-        )
+    def _has_begun(self, victims: Victims) -> bool:
+        return sum(not each.info.terminating for each in victims.present(self._cluster)) < len(victims.uids)
 
 
 def awaits_victims(cluster: Cluster, pod: PodInfo) -> bool:

@@ -84,7 +84,7 @@ def insist_on_packing(cluster: Cluster, pod: Pod, rows: Rows, scores: Scores) ->
     packs_elsewhere, packs_on_pool = settings.strategy.packs, settings.on(in_pool=True).strategy.packs
     if not ((packs_elsewhere or packs_on_pool) and controller and controller.kind in _SPREAD_BY_DEFAULT):
         return scores
-    if not cluster.groups.get(pod.group).per_row or not is_ours_to_steer(cluster, pod):
+    if not cluster.groups.get(pod.group).rows or not is_ours_to_steer(cluster, pod):
         return scores
     table = cluster.nodes.table
     packs = np.where(table.in_pool[rows], packs_on_pool, packs_elsewhere)

@@ -112,7 +112,7 @@ class WaitingPods:
 
         return sorted(self.waiters, key=rank)
 
-    def should_wake(self, uid: str, now: float, hopeless: set[Hashable] | None = None) -> bool:
+    def should_wake(self, uid: str, now: float, infeasible: set[Hashable] | None = None) -> bool:
         """Whether the pod would now pass and is due a try. If so, its room is kept from the pods behind it.
 
         Forgets a pod that no longer waits. `hopeless` saves evaluating a pod that is like one with no node.
@@ -125,24 +125,26 @@ class WaitingPods:
             if pod is not None or now - waiter.last_refused_at > _UNWATCHED_SECONDS:
                 del self.waiters[uid]
             return False
-        if pod.reservation and not pod.has_kept_room:
+        if pod.reservation and not pod.has_move_reservation:
             return False
         if not waiter.was_watched and pod.watched:
             waiter.was_watched = True
             if self._cluster.predecessors.departed_for(pod):
                 return True  # so that a refusal can say what its predecessor has to do with it
-        likeness = self._likeness(pod, waiter, now)
-        hopeful, best = (
-            (0, None) if hopeless and likeness in hopeless else self._hopeful_nodes(pod, waiter, now)
+        equivalence_class = self._equivalence_class(pod, waiter, now)
+        feasible, best = (
+            (0, None)
+            if infeasible and equivalence_class in infeasible
+            else self._feasible_nodes(pod, waiter, now)
         )
-        if not hopeful and hopeless is not None:
-            hopeless.add(likeness)
-        is_news = bool(hopeful & ~waiter.woken_for)
+        if not feasible and infeasible is not None:
+            infeasible.add(equivalence_class)
+        is_news = bool(feasible & ~waiter.woken_for)
         # A node that was never offered may well be tainted, so its ups and downs are news only once.
-        waiter.woken_for &= hopeful | ~waiter.ever_offered
-        if not hopeful or (now < waiter.next_wake_at and not is_news):
+        waiter.woken_for &= feasible | ~waiter.ever_offered
+        if not feasible or (now < waiter.next_wake_at and not is_news):
             return False
-        waiter.woken_for |= hopeful
+        waiter.woken_for |= feasible
         waiter.wakes = 1 if is_news else waiter.wakes + 1
         waiter.next_wake_at = now + waiter.pause()
         # A pod that the scheduler keeps refusing, by a rule that we cannot know, must not keep the room.
@@ -160,7 +162,7 @@ class WaitingPods:
         if not 0 < waiter.samples_refused <= waiter.prompt_wakes // _SWEEPS:
             return False
         seen = waiter.ever_offered | self._bits(ruled_out[ruled_out >= 0])
-        return bool(self._hopeful_nodes(pod, waiter, now)[0] & ~seen)
+        return bool(self._feasible_nodes(pod, waiter, now)[0] & ~seen)
 
     def awaits_better_node(
         self, pod: Pod, evaluator: Evaluator, rows: Rows, passed: Rows, now: float
@@ -201,7 +203,7 @@ class WaitingPods:
             self.waiters[info.uid] = Waiter(info, since, now)
         return self.waiters[info.uid]
 
-    def _likeness(self, pod: Pod, waiter: Waiter, now: float) -> Hashable:
+    def _equivalence_class(self, pod: Pod, waiter: Waiter, now: float) -> Hashable:
         info, waited = pod.info, self.waited(pod, now)
         if info.claims or info.nominated_node or pod.settings.on_pool or pod.reservation:
             return info.uid
@@ -223,7 +225,7 @@ class WaitingPods:
         namespace = info.namespace in self._cluster.nodes.load_in_namespace and info.namespace
         return (*needs, id(pod.settings), namespace, siblings, may_relax, waiter.offered, history)
 
-    def _hopeful_nodes(self, pod: Pod, waiter: Waiter, now: float) -> tuple[int, int | None]:
+    def _feasible_nodes(self, pod: Pod, waiter: Waiter, now: float) -> tuple[int, int | None]:
         """The nodes that both the scheduler and we would give the pod, and the best of them."""
         offered = None if waiter.offered is None else self.mask_of(waiter.offered)
         with Simulator(self._cluster).diagnosing(

@@ -9,7 +9,7 @@ from functools import cache
 
 from extender.policy.document import BUILT_IN_CLASSES, Policy, UsageSource
 from extender.policy.errors import FieldError, KeyPath, error_at
-from extender.policy.schema import Key, ListOf, MapOf, Shape, every_key, section_keys
+from extender.policy.schema import ListOf, MapOf, PolicyKey, Shape, every_key, section_keys
 from extender.policy.suggest import choices, fold, nearest, printable
 
 _CREDENTIALS = ("password", "token", "bearertoken", "apikey", "authorization")
@@ -25,7 +25,7 @@ def _homes() -> dict[str, list[str]]:
     return homes
 
 
-def _fix_for_key(typed: str, path: KeyPath, known: dict[str, Key]) -> str:
+def _fix_for_key(typed: str, path: KeyPath, known: dict[str, PolicyKey]) -> str:
     name = re.split("[:=]", typed)[0]
     if fold(name) in _CREDENTIALS:
         return "credentials live in files: use prometheus.bearerTokenFile or basicAuth.passwordFile"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from extender.policy.amounts import show_duration, show_ratio
 from extender.policy.document import BUILT_IN_CLASSES, Policy
 from extender.policy.pod_keys import CLASS_KEY, MAX_PODS_PER_ZONE_KEY
-from extender.policy.schema import Key, ListOf, MapOf, Shape, every_key, section_keys
+from extender.policy.schema import ListOf, MapOf, PolicyKey, Shape, every_key, section_keys
 from extender.policy.spelling import Spelling
 
 _INTRODUCTION = """\
@@ -90,7 +90,7 @@ def _type(shape: Shape) -> str:
     return "section"
 
 
-def _keys_table(keys: Iterable[tuple[str, Key]]) -> str:
+def _keys_table(keys: Iterable[tuple[str, PolicyKey]]) -> str:
     rows = []
     for path, key in keys:
         values = [key.default] if isinstance(key.default, str) else key.default or []

@@ -24,14 +24,14 @@ class MapOf:
 
 
 @dataclass(frozen=True)
-class Key:
+class PolicyKey:
     shape: "Shape"
     description: str
     required: bool
     default: str | list[str] | None
 
 
-Shape = Spelling | ListOf | MapOf | dict[str, Key]
+Shape = Spelling | ListOf | MapOf | dict[str, PolicyKey]
 
 
 def _shape(annotation: Any) -> Shape:
@@ -48,7 +48,7 @@ def _shape(annotation: Any) -> Shape:
 
 
 @cache
-def section_keys(section: type[Section]) -> dict[str, Key]:
+def section_keys(section: type[Section]) -> dict[str, PolicyKey]:
     """A section's keys by their names in the document. The schema, reference and key check all read it."""
     keys = {}
     for name, field in section.model_fields.items():
@@ -58,11 +58,11 @@ def section_keys(section: type[Section]) -> dict[str, Key]:
             default = shape.show(field.default)
         elif isinstance(shape, ListOf) and field.default:
             default = list(field.default)
-        keys[field.alias or name] = Key(shape, field.description or "", field.is_required(), default)
+        keys[field.alias or name] = PolicyKey(shape, field.description or "", field.is_required(), default)
     return keys
 
 
-def every_key(shape: Shape, path: str = "") -> Iterator[tuple[str, Key]]:
+def every_key(shape: Shape, path: str = "") -> Iterator[tuple[str, PolicyKey]]:
     """All keys under `shape`, with paths such as `slos[].name` and `classes.NAME.strategy`."""
     if isinstance(shape, ListOf):
         yield from every_key(shape.item, f"{path}[]")

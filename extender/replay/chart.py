@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from extender.policy.suggest import printable
-from extender.replay.engine import Point
+from extender.replay.engine import SizedOutcome
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 720, 64, 696, 48, 340
 _LEGEND_LINE = 20
@@ -42,7 +42,7 @@ def new_svg(title: str, height: int) -> Element:
     return svg
 
 
-def draw(title: str, curves: Mapping[str, Sequence[Point]]) -> str:
+def draw(title: str, curves: Mapping[str, Sequence[SizedOutcome]]) -> str:
     points = [point for curve in curves.values() for point in curve]
     across = _ticks(min(each.nodes for each in points), max(each.nodes for each in points), 1)
     up = _ticks(0, max(each.outcome.total for each in points), 0.01)

@@ -8,11 +8,11 @@ import numpy as np
 
 from extender.policy.document import Policy
 from extender.policy.resolve import Resolver
-from extender.replay.engine import OVERLOADED, Point, replay
+from extender.replay.engine import OVERLOADED, SizedOutcome, replay
 from extender.replay.omissions import Omission, omitted
 from extender.replay.product import ProductScheduler, pod_template
 from extender.replay.scenario import MEASURED, Scenario
-from extender.replay.trace import Kind, Recording, Trace, TraceError
+from extender.replay.trace import Recording, Trace, TraceError, WorkloadKind
 from extender.state.samples import CPU, MEMORY, RESOURCE_NAMES, RESOURCES
 from extender.wording import listed
 
@@ -23,7 +23,7 @@ _USUAL_ZONES = 3
 def latest_days(recordings: Mapping[str, Recording], most: int) -> range:
     """The last days in a row that have readings, leaving out those that cost over half the workloads."""
     counts: dict[int, int] = {}
-    lasting = [each for each in recordings.values() if each.kind is not Kind.JOB]
+    lasting = [each for each in recordings.values() if each.kind is not WorkloadKind.JOB]
     for recording in lasting or recordings.values():
         for day in {*recording.days[CPU], *recording.counts}:
             counts[day] = counts.get(day, 0) + 1
@@ -92,14 +92,16 @@ def compare(
     policies: Mapping[str, Policy],
     counts: Sequence[int],
     on_step: Callable[[str], None],
-) -> dict[str, list[Point]]:
+) -> dict[str, list[SizedOutcome]]:
     """Each policy's mean over the scenarios, at each count. `on_step` is told what is being replayed."""
 
-    def run(name: str, nodes: int, scenario: Scenario) -> Point:
+    def run(name: str, nodes: int, scenario: Scenario) -> SizedOutcome:
         start = partial(ProductScheduler, policy=policies[name])
-        return Point(nodes, replay(scenario, nodes, start, partial(on_step, f"{name} on {nodes} nodes")))
+        return SizedOutcome(
+            nodes, replay(scenario, nodes, start, partial(on_step, f"{name} on {nodes} nodes"))
+        )
 
     return {
-        name: [Point.mean_of(run(name, nodes, each) for each in scenarios) for nodes in counts]
+        name: [SizedOutcome.mean_of(run(name, nodes, each) for each in scenarios) for nodes in counts]
         for name in policies
     }

@@ -16,13 +16,13 @@ import numpy as np
 from bs4.dammit import UnicodeDammit
 
 from extender.policy.suggest import printable
-from extender.replay.trace import STEPS_PER_DAY, Kind, Recording, TraceError
+from extender.replay.trace import STEPS_PER_DAY, Recording, TraceError, WorkloadKind
 from extender.state.samples import CPU, MEMORY
 
 _SAMPLES = [f"t{step:03}" for step in range(STEPS_PER_DAY)]
 _NEEDED = ("workload", "day", "resource", *_SAMPLES)
 _RESOURCES = {"cpu": CPU, "mem": MEMORY, "memory": MEMORY, "replicas": None}
-_KINDS = {"job": Kind.JOB, "cronjob": Kind.JOB, "daemonset": Kind.DAEMON_SET}
+_KINDS = {"job": WorkloadKind.JOB, "cronjob": WorkloadKind.JOB, "daemonset": WorkloadKind.DAEMON_SET}
 _UNITS = (1, 2**20)  # the file has millicores and MiB
 _DELIMITERS = ",;\t|"
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}

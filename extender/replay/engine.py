@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.replay.scenario import FIRST_STEP, Scenario
-from extender.replay.trace import STEPS_PER_DAY, Floats, Kind
+from extender.replay.trace import STEPS_PER_DAY, Floats, WorkloadKind
 from extender.state.samples import CPU, MEMORY
 
 OVERLOADED = 0.8
@@ -17,7 +17,7 @@ NOWHERE = -1
 Indices = NDArray[np.intp]
 
 
-class Stage:
+class ReplayStage:
     """All that a scheduler may know. It holds no usage, so none can see the future."""
 
     def __init__(self, scenario: Scenario, nodes: int) -> None:
@@ -40,7 +40,7 @@ class Stage:
 
     def host_spreading(self, pod: int, nodes: Indices) -> Floats:
         """What the stock scheduler adds to scores that run from 0 to 1, to keep replicas apart."""
-        if self.kinds[self.workload_of[pod]] is Kind.JOB:  # its default spreading leaves Jobs alone
+        if self.kinds[self.workload_of[pod]] is WorkloadKind.JOB:  # its default spreading leaves Jobs alone
             return np.zeros(len(nodes))
         siblings = self.siblings[self.workload_of[pod]]
         spreading: Floats = 2 * (1 - siblings[nodes] / max(int(siblings.max()), 1))
@@ -84,10 +84,10 @@ class Outcome(NamedTuple):
 def replay(
     scenario: Scenario,
     nodes: int,
-    start: Callable[[Stage], Scheduler],
+    start: Callable[[ReplayStage], Scheduler],
     on_step: Callable[[], None] = lambda: None,
 ) -> Outcome:
-    stage = Stage(scenario, nodes)
+    stage = ReplayStage(scenario, nodes)
     scheduler, ties = start(stage), np.random.default_rng([scenario.seed, 2])
     exposed = unplaced = demand = pod_days = moves = 0.0
     for step, usage in enumerate(scenario.trace.usage):
@@ -120,7 +120,7 @@ def replay(
     return Outcome(next(shares), next(shares), moves and moves / pod_days)
 
 
-def _schedule(stage: Stage, scheduler: Scheduler, pod: int, ties: np.random.Generator) -> None:
+def _schedule(stage: ReplayStage, scheduler: Scheduler, pod: int, ties: np.random.Generator) -> None:
     nodes = stage.fitting(pod)
     if len(nodes):
         nodes, scores = scheduler.score(pod, nodes)
@@ -132,11 +132,11 @@ def _schedule(stage: Stage, scheduler: Scheduler, pod: int, ties: np.random.Gene
         scheduler.bind(pod, node)
 
 
-class Point(NamedTuple):
+class SizedOutcome(NamedTuple):
     nodes: float
     outcome: Outcome
 
     @classmethod
-    def mean_of(cls, runs: Iterable["Point"]) -> "Point":
+    def mean_of(cls, runs: Iterable["SizedOutcome"]) -> "SizedOutcome":
         nodes, outcomes = zip(*runs, strict=True)
         return cls(fmean(nodes), Outcome(*map(fmean, zip(*outcomes, strict=True))))

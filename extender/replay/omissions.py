@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.replay.scenario import MEASURED
-from extender.replay.trace import STEP_SECONDS, STEPS_PER_DAY, Floats, Kind, Recording, Trace, joined
+from extender.replay.trace import STEP_SECONDS, STEPS_PER_DAY, Floats, Recording, Trace, WorkloadKind, joined
 from extender.state.samples import CPU, MEMORY
 from extender.wording import counted, listed
 
@@ -37,7 +37,7 @@ class Omission(NamedTuple):
         return f"{self.what} ({'; '.join(details)})." if details else f"{self.what}."
 
 
-class History(NamedTuple):
+class RecordedPods(NamedTuple):
     """All that a source gives."""
 
     recordings: dict[str, Recording]
@@ -64,7 +64,7 @@ def omitted(reason: str, what: str, millicores: Mapping[str, Floats]) -> list[Om
     return [Omission(reason, what, Amount.of(np.sum(list(measured.values()), axis=0)), largest_first)]
 
 
-def omissions_of(history: History, trace: Trace, days: range, replicas: int) -> list[Omission]:
+def omissions_of(history: RecordedPods, trace: Trace, days: range, replicas: int) -> list[Omission]:
     """`replicas` is for a workload whose history gives none."""
     found = [*_of_data(history.recordings, trace, days, replicas), *history.omissions, *_of_model(trace)]
     if not any(each.reason == SYSTEM_LOAD[0] for each in found):
@@ -110,7 +110,7 @@ def _gaps(recording: Recording, days: range) -> NDArray[np.bool_]:
 
 
 def _is_constant(recording: Recording) -> bool:
-    return not recording.counts and recording.kind is Kind.REPLICA_SET
+    return not recording.counts and recording.kind is WorkloadKind.REPLICA_SET
 
 
 def _of_model(trace: Trace) -> Iterator[Omission]:
@@ -122,7 +122,7 @@ def _of_model(trace: Trace) -> Iterator[Omission]:
     peak = f"; usage peaks at {memory / 2**30:,.1f} GiB" if memory else ""
     yield Omission("memory", f"Running out of memory, since only CPU counts as exposed{peak}")
     what = "DaemonSets' growth with the node count, since they are replayed as ordinary pods"
-    daemons = {trace.names[at]: demand[:, at] for at in np.flatnonzero(trace.are(Kind.DAEMON_SET))}
+    daemons = {trace.names[at]: demand[:, at] for at in np.flatnonzero(trace.are(WorkloadKind.DAEMON_SET))}
     yield from omitted("daemonSets", what, daemons) or [
         Omission("daemonSets", f"{what} if the history has them")
     ]

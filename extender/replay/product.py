@@ -11,10 +11,10 @@ from extender.evaluation.evaluator import passing
 from extender.placement.placer import Placer
 from extender.policy.document import Policy
 from extender.policy.pod_keys import MOVABLE_KEY
-from extender.replay.engine import Indices, Stage
+from extender.replay.engine import Indices, ReplayStage
 from extender.replay.rebalancing import ReplayedRebalancer
 from extender.replay.scenario import FIRST_STEP
-from extender.replay.trace import STEP_SECONDS, Floats, Kind
+from extender.replay.trace import STEP_SECONDS, Floats, WorkloadKind
 from extender.state.cluster import Cluster
 from extender.state.node_info import read_node
 from extender.state.pod_info import PodInfo, read_pod
@@ -28,7 +28,7 @@ _MIDNIGHT = 20_000 * 86_400.0
 
 
 class ProductScheduler:
-    def __init__(self, stage: Stage, policy: Policy) -> None:
+    def __init__(self, stage: ReplayStage, policy: Policy) -> None:
         self._cluster = Cluster(policy, _SCHEDULER)
         self._placer = Placer(self._cluster)
         self._rebalancer = ReplayedRebalancer(self._placer) if evicts(policy) else None
@@ -110,11 +110,11 @@ class ProductScheduler:
         return info
 
 
-def pod_template(workload: str, kind: Kind, request: Sequence[int]) -> PodInfo:
+def pod_template(workload: str, kind: WorkloadKind, request: Sequence[int]) -> PodInfo:
     """A workload called NAMESPACE/NAME runs there with the label app=NAME, so that SLOs can match it."""
     namespace, _, name = workload.rpartition("/")
     cpu, memory = request
-    owner_kind = "Job" if kind is Kind.JOB else "ReplicaSet"
+    owner_kind = "Job" if kind is WorkloadKind.JOB else "ReplicaSet"
     owner = {"kind": owner_kind, "name": name, "uid": name, "controller": True}
     return read_pod(
         {
@@ -122,7 +122,7 @@ def pod_template(workload: str, kind: Kind, request: Sequence[int]) -> PodInfo:
                 "name": "template",
                 "namespace": namespace or _NAMESPACE,
                 "labels": {"app": name, "app.kubernetes.io/name": name},
-                "annotations": {MOVABLE_KEY: "false"} if kind is Kind.DAEMON_SET else {},
+                "annotations": {MOVABLE_KEY: "false"} if kind is WorkloadKind.DAEMON_SET else {},
                 "ownerReferences": [owner],
             },
             "spec": {

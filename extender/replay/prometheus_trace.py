@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 import numpy as np
 
 from extender.policy.document import Prometheus, Queries
-from extender.replay.omissions import GAPS, SYSTEM_LOAD, Amount, History, Omission, omitted
+from extender.replay.omissions import GAPS, SYSTEM_LOAD, Amount, Omission, RecordedPods, omitted
 from extender.replay.pod_counts import LONGEST_GAP_HOURS, Counted, PodReadings
 from extender.replay.scenario import MEASURED
 from extender.replay.trace import (
@@ -16,9 +16,9 @@ from extender.replay.trace import (
     STEPS_PER_DAY,
     ByDay,
     Floats,
-    Kind,
     Recording,
     TraceError,
+    WorkloadKind,
     without_gaps,
 )
 from extender.state.samples import CPU, MEMORY, RESOURCES
@@ -47,7 +47,7 @@ async def read_prometheus(
     days: int,
     now: float,
     on_query: Callable[[], None],
-) -> History:
+) -> RecordedPods:
     """The days 1 to `days`, which end now, with workloads by NAMESPACE/NAME. Raises TraceError."""
     client = PrometheusClient(settings)
     reader = _Reader(client, days * STEPS_PER_DAY, now // STEP_SECONDS * STEP_SECONDS, on_query)
@@ -70,7 +70,7 @@ class _Reader:
         self._client, self._steps, self._end, self._on_query = client, steps, end, on_query
         self._matchers = client.matchers
         self.cpu: dict[str, PodReadings] = defaultdict(lambda: PodReadings(steps))
-        self._kinds: dict[str, Kind] = {}
+        self._kinds: dict[str, WorkloadKind] = {}
         self._warnings: set[str] = set()
 
     async def read_cpu(self, queries: Queries) -> None:
@@ -81,9 +81,9 @@ class _Reader:
                 for step, used in values.items():
                     self.cpu[name].add(pod, step, used)
                 if _CRON_POD.fullmatch(pod):
-                    self._kinds[name] = Kind.JOB
+                    self._kinds[name] = WorkloadKind.JOB
 
-    async def history(self, queries: Queries, zone_label: str) -> History:
+    async def history(self, queries: Queries, zone_label: str) -> RecordedPods:
         is_scraped = np.any([each.read for each in self.cpu.values()], axis=0)
         first = math.ceil((is_scraped.argmax() - _LATEST_START) / STEPS_PER_DAY) * STEPS_PER_DAY
         running = await self._by_workload("count", _RUNNING.format(self._matchers))
@@ -101,18 +101,18 @@ class _Reader:
         owned = with_workload(_OWNERS.format(self._matchers))
         owners = f"count by (namespace, workload, owner_kind) ({owned})"
         async for labels, _ in self._series(owners):
-            self._kinds[_name_of(labels)] = Kind(labels["owner_kind"])
+            self._kinds[_name_of(labels)] = WorkloadKind(labels["owner_kind"])
         recordings = {
             name: Recording(
                 days=(_by_day(each.usage, first), _by_day(memory[name], first)),
                 requests=[_latest(by_name[name]) for by_name in requests],
                 counts=_by_day(each.pods, first),
-                kind=self._kinds.get(name, Kind.REPLICA_SET),
+                kind=self._kinds.get(name, WorkloadKind.REPLICA_SET),
             )
             for name, each in counted.items()
         }
         zones = await self._zones(zone_label)
-        return History(recordings, zones, await self._omissions(counted, first, bool(told)))
+        return RecordedPods(recordings, zones, await self._omissions(counted, first, bool(told)))
 
     async def _omissions(self, counted: Mapping[str, Counted], first: int, is_told: bool) -> list[Omission]:
         if self._steps - first < 2 * STEPS_PER_DAY:

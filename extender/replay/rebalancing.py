@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from extender.controllers.protection.rules.budgets import Protection
+from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.controllers.rebalancing.rules.disruption_budgets import DisruptionBudgets
 from extender.controllers.rebalancing.rules.ledger import Ledger
 from extender.controllers.rebalancing.rules.planner import Planner
@@ -15,7 +15,7 @@ from extender.state.signals import Signals
 class ReplayedRebalancer:
     def __init__(self, placer: Placer) -> None:
         self._ledger, self._node_load = Ledger(), placer.cluster.node_load
-        self._planner = Planner(placer, Protection(Signals()), self._node_load, lambda: False)
+        self._planner = Planner(placer, BudgetGuard(Signals()), self._node_load, lambda: False)
         self._progress = Progress(placer, self._node_load)
 
     def observe(self, now: float) -> None:
@@ -33,5 +33,5 @@ class ReplayedRebalancer:
         moves = [move for step in plan.steps for move in step.moves]
         for move in moves:
             self._ledger.start(move)
-            self._progress.keep_room(move, now)
+            self._progress.reserve(move, now)
         return [move.uid for move in moves]

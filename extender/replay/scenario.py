@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.replay.trace import STEPS_PER_DAY, Kind, Trace
+from extender.replay.trace import STEPS_PER_DAY, Trace, WorkloadKind
 
 REDEPLOY_CHANCE = 1 / 144  # at each step: twice a day
 FIRST_STEP = STEPS_PER_DAY - 1  # the first day is history, and every pod is placed at its end
@@ -32,7 +32,7 @@ class Scenario:
         ordinal_of = np.concatenate([np.arange(count) for count in most])
         redeployed = rng.random((trace.steps, len(most))) < REDEPLOY_CHANCE
         redeployed[: FIRST_STEP + 1] = False
-        redeployed[:, trace.are(Kind.JOB)] = False
+        redeployed[:, trace.are(WorkloadKind.JOB)] = False
         return cls(trace, node_size, zones, seed, workload_of, ordinal_of, redeployed)
 
     def existing(self, step: int) -> NDArray[np.bool_]:

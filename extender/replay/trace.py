@@ -20,7 +20,7 @@ class TraceError(Exception):
     """The history cannot be replayed. The message is for the operator."""
 
 
-class Kind(StrEnum):
+class WorkloadKind(StrEnum):
     """What controls a workload's pods. A ReplicaSet stands for any controller not named here."""
 
     REPLICA_SET = "ReplicaSet"
@@ -46,12 +46,14 @@ class Recording:
     requests: list[float | None] = field(default_factory=lambda: [None, None])
     counts: ByDay = field(default_factory=dict)  # how many pods ran at each step
     replicas: dict[int, int] = field(default_factory=dict)  # by day, for the steps with no count
-    kind: Kind = Kind.REPLICA_SET
+    kind: WorkloadKind = WorkloadKind.REPLICA_SET
 
     def covers(self, days: Sequence[int], resource: int = CPU) -> bool:
         """A Job, or a day with counts, needs no readings on that day, since no pod may have run."""
         read = self.days[resource]
-        is_each_known = self.kind is Kind.JOB or all(day in read or day in self.counts for day in days)
+        is_each_known = self.kind is WorkloadKind.JOB or all(
+            day in read or day in self.counts for day in days
+        )
         return is_each_known and any(day in read for day in days)
 
     def series(self, days: Sequence[int], resource: int) -> Floats:
@@ -66,7 +68,7 @@ class Recording:
             pods = np.nan_to_num(given, nan=max(self.replicas.values(), default=default))
         else:
             pods = without_gaps(np.where(np.isnan(counted), given, counted))
-        if self.kind is Kind.JOB:  # without a count, it runs only while it uses CPU
+        if self.kind is WorkloadKind.JOB:  # without a count, it runs only while it uses CPU
             pods[np.isnan(counted) & ~(joined(self.days[CPU], days) > 0)] = 0
         return np.asarray(pods, np.int64)
 
@@ -74,7 +76,7 @@ class Recording:
 @dataclass(frozen=True)
 class Trace:
     names: list[str]
-    kinds: list[Kind]
+    kinds: list[WorkloadKind]
     replicas: NDArray[np.int64]  # by step, then workload
     requests: NDArray[np.int64]  # by resource, then workload; 0 for none
     usage: Floats  # by step, resource, then workload; NaN while no pod runs, or for a resource with no record
@@ -100,7 +102,7 @@ class Trace:
     def steps(self) -> int:
         return len(self.usage)
 
-    def are(self, kind: Kind) -> NDArray[np.bool_]:
+    def are(self, kind: WorkloadKind) -> NDArray[np.bool_]:
         return np.array([each is kind for each in self.kinds])
 
     def demand(self, resource: int = CPU) -> Floats:

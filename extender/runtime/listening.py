@@ -28,7 +28,7 @@ _SETTINGS: dict[str, Any] = {
 
 
 @runtime_checkable
-class Verbs(Protocol):
+class VerbRoutes(Protocol):
     answers: dict[str, Answer]
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse: ...
@@ -46,17 +46,17 @@ class _TurnedAway(asyncio.Protocol):
 
 @asynccontextmanager
 async def listening(
-    app: web.Application | Verbs, address: Address, tls: ssl.SSLContext | None = None
+    app: web.Application | VerbRoutes, address: Address, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
     runner: web.BaseRunner
-    if isinstance(app, Verbs):
+    if isinstance(app, VerbRoutes):
         runner = web.ServerRunner(web.Server(app.handle, **_SETTINGS), shutdown_timeout=_SHUTDOWN_SECONDS)
     else:
         runner = web.AppRunner(app, shutdown_timeout=_SHUTDOWN_SECONDS, **_SETTINGS)
     await runner.setup()
     handlers = runner.server
     assert handlers is not None
-    shortcut = Shortcut(app.answers, handlers, _KEEP_ALIVE_SECONDS) if isinstance(app, Verbs) else None
+    shortcut = Shortcut(app.answers, handlers, _KEEP_ALIVE_SECONDS) if isinstance(app, VerbRoutes) else None
 
     def accept() -> asyncio.Protocol:
         if len(handlers.connections) + len(shortcut.connections if shortcut else ()) >= MAX_CONNECTIONS:

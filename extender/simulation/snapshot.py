@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy, deepcopy
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,10 +19,11 @@ from numpy.typing import NDArray
 from extender.state.cluster import Cluster
 from extender.state.groups import Group, counts_in_group, tally
 from extender.state.in_flight import Flight
+from extender.state.multisets import add_count
 from extender.state.node_columns import Mask
 from extender.state.node_info import NodeInfo
 from extender.state.nodes import ESTIMATED, IN_FLIGHT, pool_labels
-from extender.state.pod_index import NO_ROW, PodIndex, PodSet, add_count
+from extender.state.pod_index import NO_ROW, PodIndex, PodSet
 from extender.state.pods import Expected, GroupKey, Pod, replacement_estimate
 from extender.state.samples import RESOURCES
 from extender.state.table import NO_ZONE, NodeTable
@@ -30,7 +32,7 @@ from extender.state.volumes import ClaimKey
 Counts = NDArray[np.float64]
 
 
-class _Entry(NamedTuple):
+class _Contribution(NamedTuple):
     """What one pod adds to the snapshot."""
 
     pod: Pod  # a copy, since the live one may change before it is taken off again
@@ -45,7 +47,7 @@ class Snapshot:
         self.cluster, self.table = cluster, cluster.nodes.table
         self.zone_names = cluster.nodes.topology.zone_names
         self._owns_table = False
-        self._entries: dict[str, _Entry | None] = {}  # by UID, where they differ from the live ones
+        self._entries: dict[str, _Contribution | None] = {}  # by UID, where they differ from the live ones
         self._added: dict[int, dict[str, Pod]] = {}  # by row
         self._index = PodIndex()
         self._groups: dict[GroupKey, Group] = {}
@@ -94,7 +96,7 @@ class Snapshot:
             Flight(load, 0, round(load - forecast.present) if forecast else 0)
             for load, forecast in zip(replacement_estimate(pod), pod.forecasts, strict=True)
         )
-        self._apply(_Entry(copy(pod), row, self.table.zone.item(row), flights=flights), 1)
+        self._apply(_Contribution(_copy_of(pod), row, self.table.zone.item(row), flights=flights), 1)
 
     def add_node(self, node: NodeInfo, now: float) -> int:
         """Returns the row of a new node, which is empty and idle."""
@@ -152,7 +154,7 @@ class Snapshot:
         size, rows, counts = len(self.table), list[int](), list[int]()
         for each in pod_sets:
             rows += each.rows
-            counts += each.rows.values()
+            counts += each.rows.values() if isinstance(each.rows, dict) else [1] * len(each.rows)
         by_row = np.bincount(np.array(rows, np.intp) - NO_ROW, counts, size - NO_ROW)[-NO_ROW : size - NO_ROW]
         return np.maximum(by_row, 0.0)
 
@@ -170,20 +172,20 @@ class Snapshot:
         old, cells[where] = cells[where].copy(), values
         self._undo.append(lambda: getattr(self.table, column).__setitem__(where, old))
 
-    def _live_entry(self, uid: str) -> _Entry | None:
+    def _live_entry(self, uid: str) -> _Contribution | None:
         pod, nodes = self.cluster.pods.get(uid), self.cluster.nodes
         if pod is None or not pod.is_counted or (pod.counted_row or 0) >= len(self.table):
             return None
         if (row := pod.counted_row) is None:
-            return _Entry(copy(pod), None, pod.counted_zone)
+            return _Contribution(_copy_of(pod), None, pod.counted_zone)
         node, measured = nodes.at(row), self.table.measured[:, row].tolist()
         sampled = tuple(
             min(round(nodes.part_of_sample(node, pod, each)), measured[each]) for each in RESOURCES
         )
         flights = tuple(flying.get(pod, Flight(0)) for flying in node.in_flight)
-        return _Entry(copy(pod), row, pod.counted_zone, sampled, flights)
+        return _Contribution(_copy_of(pod), row, pod.counted_zone, sampled, flights)
 
-    def _apply(self, entry: _Entry, sign: int) -> None:
+    def _apply(self, entry: _Contribution, sign: int) -> None:
         uid = entry.pod.info.uid
         was_changed, before = uid in self._entries, self._entries.get(uid)
 
@@ -197,7 +199,7 @@ class Snapshot:
         if entry.row is not None and entry.pod.guards_its_node:
             self._revise_ceiling(entry.row, entry.pod, sign)
 
-    def _count(self, entry: _Entry, sign: int, then: _Entry | None) -> None:
+    def _count(self, entry: _Contribution, sign: int, then: _Contribution | None) -> None:
         pod, row, zone, sampled, flights = entry
         self._entries[pod.info.uid] = then
         if counts_in_group(pod):
@@ -242,3 +244,9 @@ class Snapshot:
             (slice(None), row),
             [min(each) for each in zip((math.inf,) * 2, *ceilings, strict=True)],
         )
+
+
+def _copy_of(pod: Pod) -> Pod:
+    new = replace(pod)
+    new.ours, new.observed, new.usage = pod.ours, pod.observed, pod.usage
+    return new

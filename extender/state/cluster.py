@@ -5,12 +5,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 
+from extender._native.pods import FIELDS
 from extender.policy.adjustments import Adjustments
 from extender.policy.amounts import ZoneCap
 from extender.policy.discovered import is_self_given
 from extender.policy.document import Mode, Policy
 from extender.policy.pod_keys import NamespaceInfo
-from extender.state.kept_slots import KeptSlots
 from extender.state.lifecycle import boot_time, end_flight_if_overdue, note_progress, predates
 from extender.state.namespaces import Unadoptable, is_enabled, why_unadoptable
 from extender.state.node_info import NodeInfo
@@ -26,6 +26,7 @@ from extender.state.reclassification import Reclassification
 from extender.state.samples import PodSample
 from extender.state.volumes import NO_CLAIM, Claim, ClaimKey, Volume
 from extender.state.zone_outages import ZoneOutages
+from extender.state.zone_reservations import ZoneReservations
 
 _DELETIONS_KEPT = 1000
 
@@ -35,7 +36,7 @@ _INCIDENTAL = {
     *("stuck", "stage_since", "running_since", "ready_since"),
     *("unschedulable", "scheduler_message", "first_refused_at"),
 }
-_what_counts = attrgetter(*(field for field in PodInfo._fields if field not in _INCIDENTAL))
+_what_counts = attrgetter(*(field for field in FIELDS if field not in _INCIDENTAL))
 
 
 class Cluster(PodCache):
@@ -44,7 +45,7 @@ class Cluster(PodCache):
         self.reclassification = Reclassification(self)
         self.node_load = NodeLoad(self.nodes, lambda: self.policy)
         self.outages = ZoneOutages(self.nodes)
-        self.kept_slots = KeptSlots(self.pods_by_name)
+        self.zone_reservations = ZoneReservations(self.pods_by_name)
         self.predecessors = Predecessors(self._by_workload)
         self.device_classes: dict[str, str] = {}  # by name: the extended resource that it serves, if any
         self.attach_limits: dict[str, tuple[tuple[str, int], ...]] = {}  # by node
@@ -158,7 +159,7 @@ class Cluster(PodCache):
         if pod not in self._leaving:
             self._leaving.add(pod)
             self.predecessors.note_leaving(pod, self.node_load.fresh_since(now), now)
-        self.kept_slots.keep(pod, now)
+        self.zone_reservations.keep(pod, now)
         if pod.watched and pod.ours and pod.info.claims and not pod.info.node:
             self.deleted_with_claims.append(pod.info.uid)
 
@@ -256,7 +257,7 @@ class Cluster(PodCache):
         return cap.limit(group_size, self.outages.widening(cap, self.policy))
 
     def tidy(self, now: float) -> None:
-        self.kept_slots.expire(now)
+        self.zone_reservations.expire(now)
         self.predecessors.expire(now)
         self.refresh_estimates(self.estimates.expire(now))
         for pod in self.nodes.pods_in_flight():
@@ -265,5 +266,5 @@ class Cluster(PodCache):
         self.nodes.drop_unused()
 
     def _update_in_flight(self, pod: Pod) -> None:
-        if pod.counted_row is not None:
+        if pod.is_counted and pod.counted_row is not None:
             self.nodes.update_in_flight(self.nodes.at(pod.counted_row), pod)

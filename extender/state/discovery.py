@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from extender.policy.discovered import DiscoveredSlo
 from extender.policy.errors import FieldError
+from extender.state.multisets import Multiset
 from extender.state.pods import Pod
 
 
@@ -12,4 +13,4 @@ class DiscoveryState:
     slos: tuple[DiscoveredSlo, ...] = ()  # they end the policy's `slos`
     listed: frozenset[str] = frozenset()  # the tools whose SLOs are all among them
     warnings: list[FieldError] = field(default_factory=list)
-    pods_by_combined_slo: dict[str, set[Pod]] = field(default_factory=dict)
+    pods_by_combined_slo: dict[str, Multiset[Pod]] = field(default_factory=dict)

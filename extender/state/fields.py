@@ -85,7 +85,11 @@ else:
 
 
 class _Strings(dict[str, str]):
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "common")
+
+    def __init__(self, items: tuple[tuple[str, str], ...] = ()) -> None:
+        super().__init__(items)
+        self.common: object = None  # for PodInfo
 
 
 _NO_STRINGS = _Strings()

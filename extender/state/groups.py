@@ -1,8 +1,9 @@
 """How many pods each group has in each zone and on each node."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from extender.state.multisets import Multiset, add_count, changed, counts_of
 from extender.state.pods import GroupKey, Pod
 
 Place = tuple[GroupKey | None, int | None]  # a pod's group and zone
@@ -11,13 +12,15 @@ Place = tuple[GroupKey | None, int | None]  # a pod's group and zone
 @dataclass(slots=True)
 class Group:
     size: int = 0  # pending and bound, but not gated
-    per_zone: dict[int, int] = field(default_factory=dict)
-    per_row: dict[int, int] = field(default_factory=dict)
+    zones: Multiset[int] = ()
+    rows: Multiset[int] = ()
+
+    @property
+    def per_zone(self) -> dict[int, int]:
+        return counts_of(self.zones)
 
     def plus(self, more: "Group") -> "Group":
-        return Group(
-            self.size + more.size, _sum(self.per_zone, more.per_zone), _sum(self.per_row, more.per_row)
-        )
+        return Group(self.size + more.size, _sum(self.zones, more.zones), _sum(self.rows, more.rows))
 
 
 class Regrouping:
@@ -81,12 +84,16 @@ def tally(
     if group is None:
         group = groups[key] = Group()
     group.size += sign
-    for counts, place in ((group.per_zone, zone), (group.per_row, row)):
-        if place is not None and (count := counts.pop(place, 0) + sign):
-            counts[place] = count
-    if not (group.size or group.per_zone or group.per_row):
+    if zone is not None:
+        group.zones = changed(group.zones, zone, sign)
+    if row is not None:
+        group.rows = changed(group.rows, row, sign)
+    if not (group.size or group.zones or group.rows):
         del groups[key]
 
 
-def _sum(counts: dict[int, int], more: dict[int, int]) -> dict[int, int]:
-    return {place: total for place in counts | more if (total := counts.get(place, 0) + more.get(place, 0))}
+def _sum(items: Multiset[int], more: Multiset[int]) -> dict[int, int]:
+    total = dict(counts_of(items))
+    for place, count in counts_of(more).items():
+        add_count(total, place, count)
+    return total

@@ -21,11 +21,11 @@ class SampleTimes(NamedTuple):
 
 
 class Flight(NamedTuple):
-    """The first three are added to the table's columns `in_flight`, `starting` and `explained`."""
+    """The first three are added to the table's columns `in_flight`, `starting` and `forecast_now`."""
 
     load: int
     starting: int = 0
-    explained: int = 0
+    forecast_now: int = 0
     in_namespace: int = 0  # on top of `load`, for the pods of its own namespace
 
 

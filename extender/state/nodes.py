@@ -12,9 +12,11 @@ from extender._native.wire import RowIndex
 from extender.policy.document import Policy
 from extender.state.fields import Amounts
 from extender.state.in_flight import Flight, SampleTimes, flight_of
+from extender.state.multisets import Multiset, add_count, changed
 from extender.state.node_info import NodeInfo
 from extender.state.pods import Expected, Pod
 from extender.state.samples import CPU, MEMORY, RESOURCES, NodeSample, SignalSample
+from extender.state.selectors import Expression
 from extender.state.table import NO_ZONE, NodeTable
 from extender.state.topology import Topology
 
@@ -29,7 +31,7 @@ class Node:
     info: NodeInfo | None = None  # pods can name a node before it is seen, and after it is gone
     zone: int = NO_ZONE
     in_pool: bool = False
-    pods: set[Pod] = field(default_factory=set)
+    pods: Multiset[Pod] = ()
     in_flight: tuple[dict[Pod, Flight], dict[Pod, Flight]] = field(default_factory=lambda: ({}, {}))
     pods_per_ceiling: dict[tuple[float, float], int] = field(default_factory=dict)
     source_time: list[float] = field(default_factory=lambda: [-math.inf, -math.inf])
@@ -82,6 +84,10 @@ class Nodes:
     def find_node(self, name_or_address: str) -> str | None:
         node = self.get(name_or_address)
         return node.name if node and node.info else self.topology.name_at(name_or_address)
+
+    def zones_with(self, label: Expression) -> set[int]:
+        """Returns the zones that have a node with such a label."""
+        return set(np.flatnonzero(np.bincount(self.table.zone[self.table.nodes.matching((label,))])).tolist())
 
     def capacity_of(self, node: str) -> Amounts:
         found = self.get(node)
@@ -139,14 +145,16 @@ class Nodes:
             self._free_rows.append(node.row)
 
     def add_pod(self, node: Node, pod: Pod) -> None:
-        node.pods.add(pod)
+        node.pods = changed(node.pods, pod, 1)
         self._count(node, pod, 1)
         self.update_in_flight(node, pod)
 
     def remove_pod(self, node: Node, pod: Pod) -> None:
-        node.pods.remove(pod)
+        node.pods = changed(node.pods, pod, -1)
         self._count(node, pod, -1)
-        self.update_in_flight(node, pod)
+        for resource, flying in enumerate(node.in_flight):
+            if old := flying.pop(pod, None):
+                self._count_flight(node, pod, resource, old, -1)
 
     def revise(self, node: Node, pod: Pod, expected: Expected) -> None:
         """Give a pod what is now expected of it, and move its node's totals to match."""
@@ -214,13 +222,14 @@ class Nodes:
         flying = node.in_flight[resource]
         if old := flying.pop(pod, None):
             self._count_flight(node, pod, resource, old, -1)
-        if pod in node.pods:
-            sampled_at = self.table.sampled_at.item(resource, node.row)
-            times = SampleTimes(sampled_at, node.source_time[resource], node.arrived_at[resource])
-            size = node.info.allocatable[resource] if node.info else 0
-            if flight := flight_of(pod, resource, times, node.in_pool, size):
-                flying[pod] = flight
-                self._count_flight(node, pod, resource, flight, 1)
+        sampled_at = self.table.sampled_at.item(resource, node.row)
+        times = SampleTimes(sampled_at, node.source_time[resource], node.arrived_at[resource])
+        size = node.info.allocatable[resource] if node.info else 0
+        if flight := flight_of(pod, resource, times, node.in_pool, size):
+            flying[pod] = flight
+            self._count_flight(node, pod, resource, flight, 1)
+        elif old and not flying:
+            flying.clear()  # an emptied dict would keep its size
 
     def _count_flight(self, node: Node, pod: Pod, resource: int, flight: Flight, sign: int) -> None:
         self.table.totals.count_in_flight(resource, node.row, flight[:3], sign)
@@ -229,9 +238,8 @@ class Nodes:
 
     def _count_in_namespace(self, pod: Pod, cell: tuple[int, int, int], change: int) -> None:
         cells = self.load_in_namespace.setdefault(pod.info.namespace, {})
-        if amount := cells.pop(cell, 0) + change:
-            cells[cell] = amount
-        elif not cells:
+        add_count(cells, cell, change)
+        if not cells:
             del self.load_in_namespace[pod.info.namespace]
 
     @contextmanager

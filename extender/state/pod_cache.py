@@ -12,9 +12,10 @@ from extender.state.discovery import DiscoveryState
 from extender.state.estimates import Estimates
 from extender.state.fields import shared
 from extender.state.groups import Groups
+from extender.state.multisets import Multiset, file_under
 from extender.state.namespaces import is_enabled, why_unadoptable
 from extender.state.nodes import Nodes
-from extender.state.pod_index import NO_ROW, PodIndex, file_under
+from extender.state.pod_index import NO_ROW, PodIndex
 from extender.state.pod_info import PodInfo
 from extender.state.pods import (
     Expected,
@@ -38,7 +39,7 @@ class PodCache:
         self.resolver = Resolver(policy, NO_ADJUSTMENTS)
         self.scheduler_name = scheduler_name
         self.nodes = Nodes()
-        self.volumes = Volumes(self.nodes.topology)
+        self.volumes = Volumes(self.nodes)
         self.groups = Groups()
         self.estimates = Estimates()
         self.pods: dict[str, Pod] = {}  # by UID
@@ -50,8 +51,8 @@ class PodCache:
         self.system_namespaces = {"kube-system"}  # never adopted or observed
         self.index = PodIndex()
         self.nominated: set[Pod] = set()  # pending, and nominated for a node
-        self._by_workload: dict[WorkloadKey, dict[ProfileKey, set[Pod]]] = {}
-        self._pending_by_claim: dict[ClaimKey, set[Pod]] = {}
+        self._by_workload: dict[WorkloadKey, dict[ProfileKey, Multiset[Pod]]] = {}
+        self._pending_by_claim: dict[ClaimKey, Multiset[Pod]] = {}
 
     def describe(self, info: PodInfo) -> Pod:
         """The pod under the current policy. It is not tracked and counts for nothing."""
@@ -64,15 +65,10 @@ class PodCache:
         observed = self.policy.mode is Mode.OBSERVE and self._is_observed(info, settings)
         is_checked = _is_checked(info, ours or observed)
         key = workload and shared(profile_key_of(workload, info, settings, self.policy.revision_labels))
-        return Pod(
-            info=info,
-            ours=ours,
-            observed=observed,
-            settings=settings,
-            group=shared(group_of(info, settings, self.policy.revision_labels)),
-            profile_key=key,
-            expected=self.estimates.of(key, info, settings, is_checked),
-        )
+        group = shared(group_of(info, settings, self.policy.revision_labels))
+        pod = Pod(info, settings, group, key, self.estimates.of(key, info, settings, is_checked))
+        pod.ours, pod.observed = ours, observed
+        return pod
 
     def _is_observed(self, info: PodInfo, settings: PodPolicy) -> bool:
         is_chosen = settings.slo is not None or is_enabled(self.namespaces.get(info.namespace))

@@ -1,10 +1,10 @@
 """Finds the pods that affinity, spread, host ports and volumes are about, without a walk through all pods."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from copy import deepcopy
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
+from extender.state.multisets import Multiset, add_count, changed, file_under
 from extender.state.pod_info import PodInfo
 from extender.state.pod_template import PodTemplate
 from extender.state.scheduling_rules import PodAffinityTerm, SchedulingRules
@@ -12,8 +12,6 @@ from extender.state.selectors import Expressions, matches
 
 NO_ROW = -1
 _MAX_ANCHORS = 8
-_Key = TypeVar("_Key", bound=Hashable)
-_Item = TypeVar("_Item", bound=Hashable)
 # A namespace and a label that a pod must have to meet a term. An empty part stands for any.
 _Anchor = tuple[str, str, str]
 Author = tuple[str, SchedulingRules]  # a namespace, and rules that pods there have
@@ -27,26 +25,26 @@ class PodSet:
     labels: Mapping[str, str]
     template: PodTemplate
     terminating: bool
-    rows: dict[int, int] = field(default_factory=dict)  # how many are on each node, or on NO_ROW
+    rows: Multiset[int] = ()  # of each one's node, or NO_ROW
 
 
 @dataclass(slots=True)
 class _Namespace:
     sets: dict[tuple[int, PodTemplate, bool], PodSet] = field(default_factory=dict)
-    by_label: dict[str, dict[str, set[PodSet]]] = field(default_factory=dict)  # only the keys asked for
+    by_label: dict[str, dict[str, Multiset[PodSet]]] = field(default_factory=dict)  # only the keys asked for
 
 
 class PodIndex:
     """Counts may be negative, so that a snapshot can keep its changes in an index of its own."""
 
     def __init__(self) -> None:
-        self.by_author: dict[Author, set[PodSet]] = {}  # those whose rules reach other pods
-        self.with_host_ports: dict[PodTemplate, set[PodSet]] = {}
+        self.by_author: dict[Author, Multiset[PodSet]] = {}  # those whose rules reach other pods
+        self.with_host_ports: dict[PodTemplate, Multiset[PodSet]] = {}
         self.claims_on: dict[int, dict[tuple[str, str], int]] = {}  # by row
         self.claim_users: dict[tuple[str, str], int] = {}
         self._namespaces: dict[str, _Namespace] = {}
-        self._repelling: dict[_Anchor, set[Author]] = {}
-        self._scoring: dict[_Anchor, set[Author]] = {}
+        self._repelling: dict[_Anchor, Multiset[Author]] = {}
+        self._scoring: dict[_Anchor, Multiset[Author]] = {}
 
     def namespaces(self) -> Iterable[str]:
         return self._namespaces
@@ -56,7 +54,7 @@ class PodIndex:
         for name, namespace in self._namespaces.items():
             own = new._namespaces[name] = _Namespace()
             for key, pods in namespace.sets.items():
-                own.sets[key] = replace(pods, rows=dict(pods.rows))
+                own.sets[key] = replace(pods, rows=copy(pods.rows))
                 new._file(own, own.sets[key], 1)
         new.claims_on, new.claim_users = deepcopy(self.claims_on), dict(self.claim_users)
         return new
@@ -69,7 +67,7 @@ class PodIndex:
         if (found := namespace.sets.get(key)) is None:
             found = namespace.sets[key] = PodSet(pod.namespace, pod.labels, pod.template, pod.terminating)
             self._file(namespace, found, 1)
-        add_count(found.rows, row, sign)
+        found.rows = changed(found.rows, row, sign)
         if not found.rows:
             self._file(namespace, namespace.sets.pop(key), -1)
         for claim in pod.claims if row != NO_ROW else ():
@@ -95,7 +93,7 @@ class PodIndex:
         """Whether the scheduler may score the pod by another pod's affinity."""
         return bool(_anchored(self._scoring, pod))
 
-    def _with_label(self, namespace: _Namespace, key: str, values: frozenset[str]) -> list[set[PodSet]]:
+    def _with_label(self, namespace: _Namespace, key: str, values: frozenset[str]) -> list[Multiset[PodSet]]:
         if (by_value := namespace.by_label.get(key)) is None:
             by_value = {}
             for each in namespace.sets.values():
@@ -139,22 +137,8 @@ def _anchors(namespace: str, terms: tuple[PodAffinityTerm, ...]) -> set[_Anchor]
     return found if len(found) <= _MAX_ANCHORS else {(where, "", "") for where, _, _ in found}
 
 
-def _anchored(index: dict[_Anchor, set[Author]], pod: PodInfo) -> list[set[Author]]:
+def _anchored(index: dict[_Anchor, Multiset[Author]], pod: PodInfo) -> list[Multiset[Author]]:
     labels = (("", ""), *pod.labels.items()) if index else ()
     return [
         found for where in (pod.namespace, "") for label in labels if (found := index.get((where, *label)))
     ]
-
-
-def add_count(counts: dict[_Key, int], key: _Key, change: int) -> None:
-    if count := counts.pop(key, 0) + change:
-        counts[key] = count
-
-
-def file_under(index: dict[_Key, set[_Item]], key: _Key, item: _Item, sign: int) -> None:
-    if sign > 0:
-        index.setdefault(key, set()).add(item)
-    else:
-        index[key].remove(item)
-        if not index[key]:
-            del index[key]

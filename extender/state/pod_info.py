@@ -5,10 +5,10 @@ from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from extender._native.fields import effective_request
+from extender._native.pods import PodInfo
 from extender.policy.pod_keys import FIRST_REFUSED_AT, PLACEHOLDER_KEY, REPLACES
 from extender.quantity import parse_time
 from extender.state.fields import (
-    Amounts,
     Json,
     Malformed,
     amounts,
@@ -22,53 +22,20 @@ from extender.state.fields import (
     whole_number,
 )
 from extender.state.limits import MAX_CLAIMS, Limits
-from extender.state.pod_template import PodTemplate, read_template
+from extender.state.pod_template import read_template
 from extender.state.scheduling_rules import read_rules
+
+__all__ = ["Owner", "PodInfo", "read_pod"]
 
 _CONDITION = "Pod.status.conditions[]"
 _LONGEST_UID, _LONGEST_MESSAGE = 64, 2048
 _ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
 
 
-class Controller(NamedTuple):
+class Owner(NamedTuple):
     kind: str
     name: str
     uid: str
-
-
-class PodInfo(NamedTuple):
-    uid: str
-    namespace: str
-    name: str
-    labels: Mapping[str, str]
-    annotations: Mapping[str, str]  # only those under our prefix
-    controller: Controller | None
-    template: PodTemplate
-    scheduler: str
-    node: str  # empty until bound
-    nominated_node: str  # where the scheduler has preempted for it, or is about to bind it
-    replaces: str  # the UID that its Binding named as its predecessor
-    priority: int
-    request: Amounts
-    is_resize_deferred: bool  # its node has not yet made room for its new requests
-    gated: bool
-    claims: tuple[str, ...]
-    ready: bool
-    terminating: bool
-    disruption: str  # why it is leaving, where that was an eviction or a preemption
-    finished: bool
-    unschedulable: bool
-    scheduler_message: str  # why the scheduler last left it without a node
-    stuck: bool  # it has not started, and is not about to
-    # The API server's clock gives the first of these times, and the node's the other two.
-    stage_since: float | None  # when it was bound, or else created
-    running_since: float | None
-    ready_since: float | None
-    first_refused_at: float | None
-    over_limit: str  # the first of our limits that it is past, so that we do not know all of it
-
-    def is_controlled_by(self, kind: str) -> bool:
-        return self.controller is not None and self.controller.kind == kind
 
 
 def read_pod(pod: Json, system_namespaces: Container[str] = ()) -> PodInfo:
@@ -134,12 +101,14 @@ def read_pod(pod: Json, system_namespaces: Container[str] = ()) -> PodInfo:
     )
 
 
-def _read_controller(metadata: Json, limits: Limits) -> Controller | None:
+def _read_controller(metadata: Json, limits: Limits) -> Owner | None:
     for owner in sections(metadata, "ownerReferences", "Pod.metadata"):
         if owner.get("controller"):
             where = "Pod.metadata.ownerReferences[]"
-            names = (limits.name(text(owner, key, where), "an owner's name") for key in Controller._fields)
-            return shared(Controller(*names))
+            kind, name, uid = [
+                limits.name(text(owner, key, where), "an owner's name") for key in Owner._fields
+            ]
+            return shared(Owner(shared(kind), name, uid))
     return None
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from extender._native.pods import PodProgress
 from extender.policy.resolve import PodPolicy
-from extender.state.fields import Amounts
+from extender.state.fields import Amounts, shared
 from extender.state.pod_info import PodInfo
 from extender.state.profiles import NO_FORECASTS, Forecasts
 
@@ -49,7 +50,7 @@ class ReservationKind(Enum):
     WOKEN = auto()  # the room that a waiting pod was woken for
     LIKELY = auto()  # our guess at the node that the scheduler is about to choose
     VOLUME = auto()  # the only zone offered to a pod whose volume is yet to be made
-    KEPT = auto()  # by the rebalancer, for an evicted pod's replacement or a pod that it makes room for
+    MOVE = auto()  # by the rebalancer, for an evicted pod's replacement or a pod that it makes room for
     BINDING = auto()  # the Binding is being written, or may have been
 
 
@@ -78,35 +79,20 @@ class Expected(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Pod:
+class Pod(PodProgress):
     """Change a tracked pod only inside `Cluster.without`, or the totals go wrong."""
 
     info: PodInfo
-    ours: bool
     settings: PodPolicy
     group: GroupKey | None
     profile_key: ProfileKey | None
     expected: Expected
-    observed: bool = False  # the default scheduler's, and evaluated in Observe mode
-    is_expected: bool = False  # it stands for a replacement that has yet to be created
-    watched: bool = False  # the watch has shown it, so the watch will also show its end
     resource_version: str = ""  # of `info`, while the pod is ours and has no node
     reservation: Reservation | None = None
-    usage: tuple[float | None, float | None] | None = None  # at the last poll of its namespace
-    usage_at: float = 0.0  # when that was measured
-    sampled: Amounts = (0, 0)  # how much of it the node's sample is known to hold
-    # By our own clock, as far as can be told. See lifecycle.py.
-    saw_binding: bool = False
-    stage_since: float = 0.0
-    pending_since: float = 0.0  # 0 unless the watch has shown it without a node
-    flight_until: float = math.inf
-    started_at: float | None = None
-    ready_at: float | None = None
-    is_counted: bool = False  # in the cache's totals, and then where the next two say
     counted_row: int | None = None
     counted_zone: int | None = None
+    sampled: Amounts = (0, 0)  # how much of its usage the node's sample is known to hold
     replaces: str = ""  # its predecessor's UID, from its bind on
-    makes_room: bool = False  # the rebalancer evicts it for a waiting pod
     admitted_as: Amounts | None = None  # measured usage that counts in flight in place of a higher estimate
     resize: Resize | None = None
 
@@ -137,7 +123,7 @@ class Pod:
 
     @property
     def is_pending(self) -> bool:
-        return not (self.info.node or self.info.terminating or self.is_expected)
+        return not (self.info.node or self.info.terminating or self.is_future_replacement)
 
     @property
     def stays_on_its_node(self) -> bool:
@@ -145,8 +131,8 @@ class Pod:
         return self.info.controller is not None and self.info.controller.kind in ("DaemonSet", "Node")
 
     @property
-    def has_kept_room(self) -> bool:
-        return self.reservation is not None and self.reservation.kind is ReservationKind.KEPT
+    def has_move_reservation(self) -> bool:
+        return self.reservation is not None and self.reservation.kind is ReservationKind.MOVE
 
     @property
     def is_binding(self) -> bool:
@@ -224,7 +210,7 @@ def profile_key_of(
 def size_of(request: Amounts) -> tuple[int, int]:
     """Two steps for each doubling, so that a VPA's small corrections mostly keep the size."""
     cpu, memory = request_or_default(request)
-    return round(2 * math.log2(cpu)), round(2 * math.log2(memory))
+    return shared((round(2 * math.log2(cpu)), round(2 * math.log2(memory))))
 
 
 def is_similar_size(one: ProfileKey, other: ProfileKey) -> bool:

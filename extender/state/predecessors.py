@@ -14,6 +14,7 @@ from itertools import chain
 
 from extender.state.estimates import current_usage
 from extender.state.fields import Amounts
+from extender.state.multisets import Multiset
 from extender.state.pods import Pod, ProfileKey, WorkloadKey, is_similar_size
 
 # A controller replaces a pod at once. One that has not by then has scaled in.
@@ -23,7 +24,7 @@ REST_SECONDS = 30.0
 _LONG_REST_SECONDS = 600.0
 _CHECK_SECONDS = 5.0
 
-PodsByWorkload = Mapping[WorkloadKey, Mapping[ProfileKey, set[Pod]]]
+PodsByWorkload = Mapping[WorkloadKey, Mapping[ProfileKey, Multiset[Pod]]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """What the pods of one revision have used of one resource, hour by hour, and what it is expected to use."""
 
-import copy
 import math
 from array import array
 from collections.abc import Iterable, Sequence
@@ -8,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from extender._native.pods import ProfileFigures
 
 HOURS_A_DAY = 24
 HOURS_KEPT = 48
@@ -47,8 +48,12 @@ def without_outlier(values: Sequence[float], request: float) -> Sequence[float]:
 class Forecast(NamedTuple):
     """For one pod, in whole numbers. It never changes, so what a node added it can take off again."""
 
-    hours: NDArray[np.float64]  # by hour of the day, in UTC
+    packed: bytes  # a float32 for each hour of the day, in UTC
     present: int  # what a node's sample is taken to hold of it
+
+    @property
+    def hours(self) -> NDArray[np.float64]:
+        return np.frombuffer(self.packed, np.float32).astype(np.float64)
 
 
 Forecasts = tuple[Forecast | None, Forecast | None]
@@ -60,27 +65,15 @@ class Hour(NamedTuple):
     peak: float
 
 
-class Profile:
-    __slots__ = (
-        *("_drift", "changed_in", "forecast", "hour", "hours_at_request", "hours_seen"),
-        *("inherited", "is_measured", "latest", "peaks", "request", "startup", "startup_in", "usual_peak"),
-    )
+class Profile(ProfileFigures):
+    __slots__ = ("forecast", "inherited", "peaks", "request")
 
     def __init__(self) -> None:
         self.peaks = array("f", [math.nan]) * HOURS_KEPT  # a ring that ends at `hour`; NaN is no reading
-        self.hour = 0
-        self.hours_seen = 0
         self.request: int | None = None  # of the workload's newest pod
-        self.changed_in = 0  # the hour in which that last changed
-        self.hours_at_request = 0
-        self.startup, self.startup_in = 0, 0  # the most that starting pods used, and in which hour
-        self.usual_peak = 0.0
-        self.latest = 0.0
-        self.is_measured = False  # `latest` is a reading of its own pods
         # What the pods of the profile that it was copied from last used, until its own are past start-up.
         self.inherited: float | None = None
         self.forecast: Forecast | None = None
-        self._drift = 0.0  # how far usage may move from the forecast's `present`
 
     @property
     def is_established(self) -> bool:
@@ -105,7 +98,9 @@ class Profile:
 
     def successor(self) -> "Profile":
         """A first guess for the pods of another revision or size."""
-        other = Profile() if self.is_refuted else copy.copy(self)
+        other = Profile()
+        for name in () if self.is_refuted else _FIELDS:
+            setattr(other, name, getattr(self, name))
         other.peaks, other.request, other.is_measured = other.peaks[:], self.request, False
         other.inherited = other.latest = self.latest or self._recent_peak()
         return other
@@ -131,7 +126,7 @@ class Profile:
         if not self.peaks[self.hour % HOURS_KEPT] >= peak:
             self.peaks[self.hour % HOURS_KEPT] = peak
             self._rank_peaks()
-        if is_new_hour or (self.forecast and abs(mean - self.forecast.present) > self._drift):
+        if is_new_hour or (self.forecast and abs(mean - self.forecast.present) > self.drift):
             self._predict(mean, request)
 
     def fill(self, hours: Iterable[tuple[int, float]], now: float, request: int) -> None:
@@ -190,5 +185,8 @@ class Profile:
             present = lately
         surge = (present + max(present, lately)) / 2
         hours = np.ceil(usual + np.maximum(surge - usual, 0) * _SURGE_LEFT[slot])
-        self.forecast = Forecast(hours, round(present))
-        self._drift = _NOTABLE_MOVE * max(self.usual_peak, request)
+        self.forecast = Forecast(hours.astype(np.float32).tobytes(), round(present))
+        self.drift = _NOTABLE_MOVE * max(self.usual_peak, request)
+
+
+_FIELDS = [name for name in (*vars(ProfileFigures), *Profile.__slots__) if not name.startswith("_")]

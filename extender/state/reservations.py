@@ -9,7 +9,7 @@
                           +-- filtered again, overdue, or the pod is gone --------------------> ends
 
 WOKEN keeps the room that a pod was woken for from the pods behind it, and ends as LIKELY does.
-KEPT outlasts a refusal. It ends when the pod's bind begins, or by time.
+MOVE outlasts a refusal. It ends when the pod's bind begins, or by time.
 BINDING never ends by time alone: behind a stalled watch it is the only record that the pod is there.
 """
 
@@ -44,9 +44,9 @@ class Reservations:
         elif not tracked.info.node:
             self._cluster.set_reservation(tracked, reservation)
 
-    def keep(self, pod: Pod, node: str, until: float, source: str = "") -> None:
+    def reserve_for_move(self, pod: Pod, node: str, until: float, source: str = "") -> None:
         """For the rebalancer. The pod need not be tracked yet."""
-        reservation = Reservation(ReservationKind.KEPT, node, until, source)
+        reservation = Reservation(ReservationKind.MOVE, node, until, source)
         if tracked := self._cluster.pods.get(pod.info.uid):
             self._cluster.set_reservation(tracked, reservation)
         else:

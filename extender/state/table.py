@@ -32,8 +32,8 @@ class NodeTable:
         # Estimates of the pods that the sample may not include, and of all pods.
         self.in_flight, self.estimated = self.unmeasured = np.zeros((2, 2, size))
         self.starting = np.zeros((2, size))  # what those pods use above that while they start; for scores
-        self.requested = np.zeros((2, size))  # with a default for a pod that has no request
-        self.stated = np.zeros((2, size))  # without, as kube-scheduler's filter counts them
+        self.non_zero_requested = np.zeros((2, size))  # with a default for a pod that has no request
+        self.requested = np.zeros((2, size))  # without, as kube-scheduler's filter counts them
         self.pods = np.zeros(size, np.int32)
         self.workload_pods = np.zeros(size, np.int32)  # neither static nor of a DaemonSet
         self.capacity = np.zeros((2, size))
@@ -46,7 +46,7 @@ class NodeTable:
         self.soft_tainted = np.zeros(size, np.uint8)  # has a PreferNoSchedule taint
         # Sums over the pods that have a forecast.
         self.forecast_pods = np.zeros((2, size), np.int32)
-        self.explained = np.zeros((2, size))  # their part of `measured` and `in_flight`
+        self.forecast_now = np.zeros((2, size))  # their part of `measured` and `in_flight`
         self.forecast = np.zeros((size, 2, HOURS_A_DAY))  # rows first: a node's hours are read together
         self.nodes = NodeColumns(size)
         self.columns = Columns(self)

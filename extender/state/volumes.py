@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from extender.state.fields import Json, section, sections, shared, strings, text
 from extender.state.limits import LONGEST_NAME
+from extender.state.multisets import Multiset, add_count, file_under
 from extender.state.node_info import NodeInfo
-from extender.state.pod_index import add_count
+from extender.state.nodes import Nodes
 from extender.state.pod_info import PodInfo
 from extender.state.selectors import ANY_NODE, Expression, Expressions, read_node_terms, read_strings
 from extender.state.table import NO_ZONE
-from extender.state.topology import Label, Topology, labels_and_name
 
 _CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -25,8 +27,7 @@ _IN_TREE = {
     "vsphereVolume": ("kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com"),
 }
 
-# A node must have, for every key, one of the values.
-Term = tuple[tuple[str, frozenset[str]], ...]
+Label = tuple[str, str]
 ClaimKey = tuple[str, str]
 NO_CLAIM = ("", "")
 
@@ -51,15 +52,15 @@ class Volume(NamedTuple):
     zone_labels: Expressions  # older provisioners set these in place of an affinity
 
     @property
-    def terms(self) -> tuple[Term, ...]:
+    def terms(self) -> tuple[Expressions, ...]:
         """The labels that tie it to some nodes. Any one term will do; none means that every node will."""
         if self.node_affinity != ANY_NODE:
             return tuple(
-                tuple((each.key, each.values) for each in term if each.needs_a_value)
+                tuple(each for each in term if each.needs_a_value and not each.on_field)
                 for term in self.node_affinity
             )
-        zones = [each.values for each in self.zone_labels if each.key in ZONE_LABELS]
-        return tuple(((key, values),) for values in zones for key in ZONE_LABELS)
+        zones = [each for each in self.zone_labels if each.key in ZONE_LABELS]
+        return tuple((each._replace(key=key),) for each in zones for key in ZONE_LABELS)
 
 
 class StorageClass(NamedTuple):
@@ -129,7 +130,7 @@ def read_storage_class(storage_class: Json) -> StorageClass:
 
 def _labels_in(volume: Volume | None) -> set[Label]:
     terms = volume.terms if volume else ()
-    return {(key, value) for term in terms for key, values in term for value in values}
+    return {(each.key, value) for term in terms for each in term for value in each.values}
 
 
 def is_zonal_key(key: str, zone_label: str) -> bool:
@@ -138,36 +139,37 @@ def is_zonal_key(key: str, zone_label: str) -> bool:
 
 
 class Volumes:
-    def __init__(self, topology: Topology) -> None:
+    def __init__(self, nodes: Nodes) -> None:
         self.claims: dict[ClaimKey, Claim] = {}
         self.volumes: dict[str, Volume] = {}
         self.classes: dict[str, StorageClass] = {}
         self.tracks_capacity: dict[str, bool] = {}  # by CSI driver
         self.unclaimed: dict[str, int] = {}  # volumes, by class
-        self._topology = topology
-        self._volumes_by_label: dict[Label, set[str]] = {}
+        self._nodes = nodes
+        self._volumes_by_label: dict[Label, Multiset[str]] = {}
 
     def put(self, name: str, volume: Volume | None) -> None:
         old = self.volumes.pop(name, None)
         for each, sign in ((old, -1), (volume, 1)):
             if each and each.claim == NO_CLAIM:
                 add_count(self.unclaimed, each.storage_class, sign)
-        for label in _labels_in(old):
-            self._volumes_by_label[label].remove(name)
-            if not self._volumes_by_label[label]:
-                del self._volumes_by_label[label]
+            for label in _labels_in(each):
+                file_under(self._volumes_by_label, label, name, sign)
         if volume:
             self.volumes[name] = volume
-        for label in _labels_in(volume):
-            self._volumes_by_label.setdefault(label, set()).add(name)
 
     def zones_by_label(self, *nodes: NodeInfo | None) -> dict[Label, set[int]]:
         """For each label of these nodes that a volume asks for."""
+        labels = {
+            label
+            for node in nodes
+            if node
+            for label in node.labels.items()
+            if label in self._volumes_by_label
+        }
         return {
-            (key, value): self._topology.zones_with(key, [value])
-            for node in filter(None, nodes)
-            for key, value in labels_and_name(node)
-            if (key, value) in self._volumes_by_label
+            (key, value): self._nodes.zones_with(Expression(key, "In", frozenset([value])))
+            for key, value in labels
         }
 
     def claims_asking_for(self, labels: Iterable[Label]) -> Iterator[ClaimKey]:
@@ -197,29 +199,21 @@ class Volumes:
 
     def local_nodes(self, pod: PodInfo, zone_label: str) -> set[str] | None:
         """The nodes that its bound volumes allow, where those name nodes and not just a zone."""
-        allowed: set[str] | None = None
+        nodes, reaches = self._nodes.table.nodes, []
         for claim in self.claims_of(pod).values():
             volume = self.volumes.get(claim.volume) if claim else None
-            terms = (
-                [[rule for rule in term if not is_zonal_key(rule[0], zone_label)] for term in volume.terms]
-                if volume
-                else []
-            )
-            if terms and all(terms):
-                by_term = (
-                    set.intersection(*(self._topology.nodes_with(*rule) for rule in term)) for term in terms
-                )
-                reach = set[str]().union(*by_term)
-                allowed = reach if allowed is None else allowed & reach
-        return allowed
+            terms = [
+                tuple(each for each in term if not is_zonal_key(each.key, zone_label))
+                for term in (volume.terms if volume else ())
+            ]
+            reaches += [nodes.matching(*terms)] if terms and all(terms) else []
+        return {nodes.at(row).name for row in np.where(np.all(reaches, axis=0))[0]} if reaches else None
 
     def _zones_of(self, volume: Volume) -> set[int] | None:
-        everywhere = self._topology.zones()
-        reach: set[int] = set()
-        for term in volume.terms:
-            reach |= everywhere.intersection(
-                *(self._topology.zones_with(key, values) for key, values in term)
-            )
+        everywhere = self._nodes.topology.zones()
+        reach = set[int]().union(
+            *(everywhere.intersection(*map(self._nodes.zones_with, term)) for term in volume.terms)
+        )
         # Affinity to a whole region, say, ties a pod to no zone.
         named = everywhere - {NO_ZONE}
         return None if len(named) > 1 and reach >= named else reach

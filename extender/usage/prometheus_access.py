@@ -21,13 +21,13 @@ _NO_TENANT = "no org id"  # as Mimir and Cortex say it
 _MAX_WORDS_READ = 4096
 
 
-class Access(NamedTuple):
+class PrometheusAccess(NamedTuple):
     headers: dict[str, str]
     tls: ssl.SSLContext | bool
     secrets: list[str]  # which no message may show
 
 
-def read_access(settings: Prometheus) -> Access:
+def read_access(settings: Prometheus) -> PrometheusAccess:
     """Raises SecretFileError."""
     files = settings.ca_file, settings.cert_file, settings.key_file
     secret = {name: read_secret(path, f"{name} header") for name, path in settings.header_files.items()}
@@ -41,7 +41,7 @@ def read_access(settings: Prometheus) -> Access:
         pair = base64.b64encode(f"{settings.basic_auth.username}:{password}".encode()).decode()
         secret["Authorization"] = f"Basic {pair}"
         secrets += [pair, password]
-    return Access(settings.headers | secret, tls_context(*files) if any(files) else True, secrets)
+    return PrometheusAccess(settings.headers | secret, tls_context(*files) if any(files) else True, secrets)
 
 
 def describe_refusal(status: int, words: str, secrets: list[str]) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from extender.assess.assessment import assess_inventory
-from extender.assess.inventory import History, Inventory
+from extender.assess.inventory import Inventory, LoadHistory
 from extender.assess.starter import written
 from extender.lab import objects
 from extender.policy.advice import policy_warnings
@@ -202,7 +202,7 @@ def test_past_heat_is_set_against_the_room_at_that_time(hot_steps, other, verdic
     shares = np.full((2, len(inventory.cluster.nodes.table), 96), np.nan)
     shares[:, :2] = 0.2
     shares[CPU, :2, :hot_steps] = [[0.95], [other]]
-    inventory.history = History(shares, 900)
+    inventory.history = LoadHistory(shares, 900)
     found = assess_inventory(inventory)
     assert (found.verdict, found.coverage.history_hours) == (verdict, 24)
     assert [node.hot_hours for node in found.hot_nodes] == [2] * (hot_steps > 1)

@@ -19,10 +19,10 @@ import yaml
 
 from extender.lab.binaries import find_binary
 from extender.lab.client import path_of
-from extender.lab.errors import ApiError
+from extender.lab.errors import LabApiError
 from extender.lab.informer import Informer
 from extender.lab.kubelets import MANUAL
-from extender.lab.servers import Extender
+from extender.lab.servers import ExtenderProcess
 from tests.deploy.container import Container
 
 _RENAME_HOST = "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execvp(sys.argv[2], sys.argv[2:])"
@@ -56,7 +56,7 @@ class LocalPod:
 
     @property
     def extender(self):
-        return Extender(self.containers["extender"].process, self.ports[8888], self.ports[8889])
+        return ExtenderProcess(self.containers["extender"].process, self.ports[8888], self.ports[8889])
 
     def end(self):
         self.ended.set()
@@ -70,7 +70,7 @@ class LocalPod:
                 self._write(reported := status)
         for container in self.containers.values():
             container.process.stop()
-        with suppress(ApiError):
+        with suppress(LabApiError):
             self._lab.api.delete("Pod", self.name, self._kubelet.namespace, grace=0)
 
     def report_exit(self):
@@ -89,7 +89,7 @@ class LocalPod:
         return {"phase": phase, "conditions": [{"type": "Ready", "status": str(ready)}]}
 
     def _write(self, status):
-        with suppress(ApiError):  # the pod may be gone
+        with suppress(LabApiError):  # the pod may be gone
             path = f"{path_of('Pod', self.name, self._kubelet.namespace)}/status"
             self._lab.api.request("PATCH", path, {"status": status})
 
@@ -139,7 +139,7 @@ class LocalPod:
             data = get("Secret", volume["secret"]["secretName"])["data"]
             files = {name: base64.b64decode(content).decode() for name, content in data.items()}
         else:
-            with suppress(*[ApiError] if volume["configMap"].get("optional") else []):
+            with suppress(*[LabApiError] if volume["configMap"].get("optional") else []):
                 files = get("ConfigMap", volume["configMap"]["name"])["data"]
             if items := volume["configMap"].get("items"):
                 files = {item["path"]: files[item["key"]] for item in items}

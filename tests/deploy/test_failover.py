@@ -13,7 +13,7 @@ import pytest
 
 from extender.lab import objects
 from extender.lab.client import path_of
-from extender.lab.errors import ApiError
+from extender.lab.errors import LabApiError
 from extender.lab.waiting import wait_for
 from tests.deploy.helm import ROOT
 from tests.deploy.release import QUICK_POLICY, Release, add_node, node_of, start_cluster
@@ -167,7 +167,7 @@ def is_held(lab, pod):
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
     try:
         lab.api.request("POST", f"{path_of('Pod', pod, 'default')}/eviction?dryRun=All", eviction)
-    except ApiError as error:
+    except LabApiError as error:
         return error.status == 429 and "10% of its error budget" in str(error)
     return False
 

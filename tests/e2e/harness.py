@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from extender.lab import objects
 from extender.lab.client import path_of
-from extender.lab.errors import ApiError, LabError
+from extender.lab.errors import LabApiError, LabError
 from extender.lab.kubelets import MANUAL
 from extender.lab.waiting import wait_for
 from extender.policy.load import load_policy
@@ -46,7 +46,7 @@ def create_priority_class(api, name, value, **keys):
     def admitted():
         try:
             return api.request("POST", f"{path_of('Pod', namespace='default')}?dryRun=All", pod)
-        except ApiError as error:
+        except LabApiError as error:
             if "no PriorityClass" not in str(error):
                 raise
 
@@ -289,7 +289,7 @@ class Cluster:
         for pod in pods:
             try:
                 self.api.evict(pod["metadata"]["name"], self.namespace)
-            except ApiError as error:
+            except LabApiError as error:
                 if error.status not in (404, 429):
                     raise
         return not pods

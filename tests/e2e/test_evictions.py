@@ -7,7 +7,7 @@ import pytest
 
 from extender.lab.binaries import find_binary
 from extender.lab.client import path_of
-from extender.lab.errors import ApiError
+from extender.lab.errors import LabApiError
 from extender.lab.waiting import wait_for
 from extender.policy.pod_keys import ALLOW_EVICTION_KEY
 from tests.e2e.budgets import Budgets, slo_of, wait_until_ready
@@ -55,7 +55,7 @@ def refusal(cluster, pod, version="policy/v1", query="", **keys):
     eviction = {"apiVersion": version, "kind": "Eviction", "metadata": {"name": pod}, **keys}
     try:
         cluster.api.request("POST", f"{path_of('Pod', pod, cluster.namespace)}/eviction{query}", eviction)
-    except ApiError as error:
+    except LabApiError as error:
         assert error.status == 429, error
         return str(error)
     return None

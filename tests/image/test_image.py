@@ -12,7 +12,7 @@ from extender import __version__
 from extender.lab import objects
 from extender.lab.client import fetch
 from extender.lab.cluster import Lab
-from extender.lab.servers import Extender
+from extender.lab.servers import ExtenderProcess
 from extender.lab.waiting import wait_for
 from tests.deploy.helm import ROOT
 
@@ -96,7 +96,7 @@ def test_it_places_a_pod_with_a_read_only_root_as_its_own_user_and_with_no_capab
             mounts=[(lab.scratch / "run", "/run")],
             env=["KUBERNETES_SERVICE_HOST=127.0.0.1", f"KUBERNETES_SERVICE_PORT={lab.port}"],
         )
-        extender = Extender(lab.start("image", command), port, admin_port)
+        extender = ExtenderProcess(lab.start("image", command), port, admin_port)
         extender.process.wait_until(extender.is_ready)
         lab.start_scheduler(lab.scheduler_config(extender.url))
         lab.api.create(objects.pod("web"))

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from extender._proto.status_pb2 import GetStatusResponse
 from extender.inspection.rpc.explaining import Explainer
-from extender.inspection.rpc.server import Server
+from extender.inspection.rpc.server import GrpcServer
 from extender.inspection.rpc.service import Service
 from extender.inspection.rpc.watching import Readers
 from extender.runtime import Clock
@@ -30,7 +30,7 @@ class Rig:
         self.readers = Readers(self.decisions)
         self.not_ready = None
         explainer = Explainer(world.placer, self.decisions, self.actions, kube, Clock())
-        self.server = Server(
+        self.server = GrpcServer(
             Service(
                 world.placer,
                 Clock(),

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from extender.kube.errors import ApiUnreachable
 from extender.kube.paths import ObjectName
-from extender.kube.store import Section, Store
+from extender.kube.store import Store, StoredSection
 from extender.runtime import Metrics
 from tests.support.fake_api import FakeApi
 from tests.support.simulation import Simulation
@@ -19,7 +19,7 @@ class Replica:
         self.store = Store(api, ObjectName("default", "status"), self.metrics, CLOCK, lambda: self.is_leader)
         self.sections = {
             name: self.store.add(
-                Section(name, str, lambda name=name: self.words.get(name), self.loads.append)
+                StoredSection(name, str, lambda name=name: self.words.get(name), self.loads.append)
             )
             for name in ("one", "two")
         }

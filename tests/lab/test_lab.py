@@ -12,7 +12,7 @@ import pytest
 from extender.lab import objects
 from extender.lab.binaries import find_binary
 from extender.lab.client import Client
-from extender.lab.errors import ApiError, LabError
+from extender.lab.errors import LabApiError, LabError
 from extender.lab.metrics_api import METRICS_PATH
 from extender.lab.waiting import wait_for
 from extender.lab.workspace import Workspace
@@ -70,7 +70,7 @@ def test_usage_can_be_changed_frozen_hidden_and_broken(lab):
     lab.usage.fault = "empty"
     assert node_cpu(lab) == {}
     lab.usage.fault = "error"
-    with pytest.raises(ApiError, match="500"):
+    with pytest.raises(LabApiError, match="500"):
         node_cpu(lab)
     lab.usage.reset()
 
@@ -78,7 +78,7 @@ def test_usage_can_be_changed_frozen_hidden_and_broken(lab):
 def test_a_service_account_has_only_the_rights_it_was_given(lab):
     lab.api.create({"kind": "ServiceAccount", "metadata": {"name": "nobody", "namespace": "default"}})
     api = Client(lab.port, lab.certificate.cert, lab.service_account_token("nobody"))
-    with pytest.raises(ApiError, match=r"403 .*serviceaccount:default:nobody"):
+    with pytest.raises(LabApiError, match=r"403 .*serviceaccount:default:nobody"):
         api.items("Pod")
     api.close()
 

@@ -160,7 +160,7 @@ def test_node_totals_kept_step_by_step_equal_those_counted_afresh(seed):
                 known = {pod: found for pod in each.pods if (found := pod.forecasts[resource])}
                 explained = [p.estimate[resource] if p in flying else f.present for p, f in known.items()]
                 assert (table.forecast[each.row, resource] == sum(f.hours for f in known.values())).all()
-                assert (table.forecast_pods[cell], table.explained[cell]) == (len(known), sum(explained))
+                assert (table.forecast_pods[cell], table.forecast_now[cell]) == (len(known), sum(explained))
                 assert table.estimated[cell] == sum(pod.estimate[resource] for pod in each.pods)
                 unsampled = [max(pod.estimate[resource] - pod.sampled[resource], 0) for pod in flying]
                 assert table.in_flight[cell] == sum(unsampled)

@@ -37,11 +37,11 @@ def random_table(rng, size):
             table.in_flight[cell] = unit * rng.choice([0, 0, rng.randrange(10)])
             table.starting[cell] = unit * rng.choice([0, 0, rng.randrange(20)])
             table.estimated[cell] = table.in_flight[cell] + unit * rng.randrange(25)
-            table.requested[cell] = unit * rng.randrange(45)
+            table.non_zero_requested[cell] = unit * rng.randrange(45)
             table.ceiling[cell] = rng.choice([math.inf, 0.75, 0.8, 0.5])
             if rng.random() < 0.5:
                 table.forecast_pods[cell] = 1
-                table.explained[cell] = unit * rng.randrange(30)
+                table.forecast_now[cell] = unit * rng.randrange(30)
                 table.forecast[row, resource] = random_day(rng, unit, rng.choice([1, 10, 40]))
         table.signal_over_at[row] = rng.choice([-math.inf] * 6 + [99, 100])
         table.signals_at[row] = rng.choice([math.inf] * 4 + [99, 100])
@@ -73,7 +73,10 @@ def random_demand(rng, size):
         node_weight=rng.choice([0, 0.15]),
         siblings_per_zone=np.array(rng.choices(range(4), k=ZONES), np.int32),
         siblings_per_row={rng.randrange(size): rng.randint(1, 3) for _ in range(rng.randrange(6))},
-        forecasts=tuple(rng.choice([None, Forecast(random_day(rng, unit, 9), 0)]) for unit in (100, 2**28)),
+        forecasts=tuple(
+            rng.choice([None, Forecast(np.float32(random_day(rng, unit, 9)).tobytes(), 0)])
+            for unit in (100, 2**28)
+        ),
         is_replacement=rng.random() < 0.3,
         may_waive=True,
     )

@@ -3,7 +3,7 @@
 import orjson
 import pytest
 
-from extender.controllers.protection.rules.budgets import Protection
+from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.controllers.scheduling.preempt import PreemptVerb
 from extender.controllers.scheduling.requests import read_preempt
 from extender.evaluation.demand import SYSTEM_CRITICAL_PRIORITY
@@ -28,7 +28,7 @@ class Stage(World):
         self.signals = Signals()
         for slo, left in {"spent": 0.03, "half": 0.5, "healthy": 0.8}.items():
             self.signals.record(slo, Signal.BUDGET, left, self.now)
-        self.preemptor = Preemptor(self.placer, Protection(self.signals))
+        self.preemptor = Preemptor(self.placer, BudgetGuard(self.signals))
         self.candidates = {}
 
     def victim(self, node, *, slo="none", load=0.8, uses=3000, pdb_violations=0, zone="a", **keywords):

@@ -211,7 +211,15 @@ def test_totals_kept_through_random_changes_equal_those_of_a_fresh_start(seed):
 
     def totals(each):
         table, rows = each.cluster.nodes.table, [each.cluster.nodes.row_of[node] for node in nodes]
-        columns = ("measured", "estimated", "requested", "stated", "pods", "ceiling", "strict_pods")
+        columns = (
+            "measured",
+            "estimated",
+            "non_zero_requested",
+            "requested",
+            "pods",
+            "ceiling",
+            "strict_pods",
+        )
         probes = [each.filter(pod("probe", labels=capped(2, app=app)), list(nodes)) for app in "xy"]
         capped_out = [[node for node in nodes if probe[node] is Verdict.ZONE_CAP] for probe in probes]
         return {column: getattr(table, column)[..., rows] for column in columns}, capped_out

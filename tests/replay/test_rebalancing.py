@@ -10,7 +10,7 @@ from extender.policy.load import load_policy
 from extender.replay.engine import replay
 from extender.replay.product import ProductScheduler
 from extender.replay.scenario import Scenario
-from extender.replay.trace import STEPS_PER_DAY, Kind, Trace
+from extender.replay.trace import STEPS_PER_DAY, Trace, WorkloadKind
 from tests.replay import traces
 
 
@@ -20,7 +20,9 @@ def surging_week(workloads=16):
     levels = np.where(rng.random((steps // 36, workloads)) < 0.2, 2200, 500).repeat(36, axis=0)
     usage = np.stack([levels * rng.uniform(0.9, 1.1, levels.shape), levels * np.nan], axis=1)
     names, requests = [f"w{each}" for each in range(workloads)], np.array([[500], [0]]).repeat(workloads, 1)
-    trace = Trace(names, [Kind.REPLICA_SET] * workloads, np.full((steps, workloads), 2), requests, usage)
+    trace = Trace(
+        names, [WorkloadKind.REPLICA_SET] * workloads, np.full((steps, workloads), 2), requests, usage
+    )
     scenario = Scenario.of(trace, (8000, 2**40), 0)
     scenario.redeployed[:] = False
     return scenario

@@ -13,10 +13,10 @@ from bench.placement.baselines import Koordinator, MostAllocated, Trimaran
 from bench.placement.sizing import nodes_needed
 from extender.policy.document import Policy
 from extender.replay.csv_trace import read_csv
-from extender.replay.engine import Outcome, Point, Stage, replay
+from extender.replay.engine import Outcome, ReplayStage, SizedOutcome, replay
 from extender.replay.product import ProductScheduler
 from extender.replay.scenario import Scenario
-from extender.replay.trace import Kind, Trace
+from extender.replay.trace import Trace, WorkloadKind
 from tests.replay import traces
 
 SIZE = (10_000, 2**40)
@@ -27,7 +27,7 @@ def steady(*workloads):
     requests, usage = np.array(workloads).T
     lines = np.tile([usage, usage * np.nan], (576, 1, 1))
     names = [f"w{index}" for index in range(len(workloads))]
-    kinds, replicas = [Kind.REPLICA_SET] * len(names), np.ones((576, len(names)), int)
+    kinds, replicas = [WorkloadKind.REPLICA_SET] * len(names), np.ones((576, len(names)), int)
     return Scenario.of(Trace(names, kinds, replicas, np.array([requests, 0 * requests]), lines), SIZE, 0)
 
 
@@ -64,7 +64,7 @@ def test_exposed_and_unplaced_are_shares_of_all_demand(workloads, outcome):
     ],
 )
 def test_the_peers_follow_their_published_rules(start, scores):
-    stage = Stage(steady((1000, 0), (1000, 0)), 3)
+    stage = ReplayStage(steady((1000, 0), (1000, 0)), 3)
     peer = start(stage)
     peer.observe(0, np.zeros((2, 2)), np.array([[1000.0, 5000, 9000], [0, 0, 0]]))
     stage.move(0, 1)
@@ -102,7 +102,7 @@ def test_no_decision_depends_on_its_own_step_or_a_later_one(tmp_path):
 def test_pods_come_and_go_with_the_counts_and_a_job_is_never_redeployed():
     trace = steady((1000, 500), (1000, 500)).trace
     counts = np.random.default_rng(0).integers(0, 6, (48, 2)).repeat(12, axis=0)
-    trace = replace(trace, kinds=[Kind.REPLICA_SET, Kind.JOB], replicas=counts)
+    trace = replace(trace, kinds=[WorkloadKind.REPLICA_SET, WorkloadKind.JOB], replicas=counts)
     requested, used, removed = [], [], []
 
     class Watched(MostAllocated):
@@ -123,4 +123,4 @@ def test_pods_come_and_go_with_the_counts_and_a_job_is_never_redeployed():
 
 @pytest.mark.parametrize(("total", "nodes"), [(6, 15), (50, 10), (1, None)])
 def test_the_nodes_needed_are_interpolated_and_never_extrapolated(total, nodes):
-    assert nodes_needed([Point(10, Outcome(9, 1)), Point(20, Outcome(2, 0))], total) == nodes
+    assert nodes_needed([SizedOutcome(10, Outcome(9, 1)), SizedOutcome(20, Outcome(2, 0))], total) == nodes

@@ -11,7 +11,7 @@ from extender.controllers.profiles.backfill import Backfill
 from extender.lab.workspace import Workspace
 from extender.policy.document import Prometheus, Queries
 from extender.replay.prometheus_trace import read_prometheus
-from extender.replay.trace import Kind, Trace
+from extender.replay.trace import Trace, WorkloadKind
 from extender.runtime import Clock
 from extender.state.samples import CPU
 from tests.replay import traces
@@ -121,7 +121,7 @@ async def test_pods_become_workloads_with_their_replicas_and_requests(prometheus
     trace = Trace.of(history.recordings, [1, 2])
     assert trace.names == [f"default/{name}" for name in ("db", "lone.pod", "nightly", "web", "web-agent")]
     assert trace.replicas[[-66, -1]].tolist() == [[2, 1, 1, 1, 1], [2, 1, 0, 1, 1]]
-    assert trace.are(Kind.JOB).tolist() == [False, False, True, False, False]
+    assert trace.are(WorkloadKind.JOB).tolist() == [False, False, True, False, False]
     assert trace.requests[CPU].tolist() == [250] * 5
     assert trace.usage[[0, -1], CPU, 3].tolist() == pytest.approx([2000, 500])
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import re
+from collections import Counter
 from pathlib import Path
 
-from extender.kube.store import Section, Store
+from extender.kube.store import Store, StoredSection
 from extender.runtime import Controller, Metrics
 from extender.state.cluster import Cluster
 from tests.support.simulation import Simulation
@@ -13,7 +14,7 @@ from tests.support.virtual_time import in_virtual_time
 
 @in_virtual_time
 async def test_the_example_controller_keeps_its_peak_across_a_restart():
-    names = {each.__name__: each for each in (Cluster, Controller, Metrics, Section, Store)}
+    names = {each.__name__: each for each in (Cluster, Controller, Metrics, StoredSection, Store)}
     exec(
         re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "CONTRIBUTING.md").read_text(), re.S)[
             0
@@ -31,3 +32,14 @@ async def test_the_example_controller_keeps_its_peak_across_a_restart():
         async with simulation.serving(add):
             await asyncio.sleep(10)
             assert simulation.metric("peak_cordons") == 1
+
+
+def test_each_class_name_has_one_meaning():
+    sources = [
+        path for path in (Path(__file__).parents[2] / "extender").rglob("*.py") if "_proto" not in path.parts
+    ]
+    names = Counter(
+        name for path in sources for name in re.findall(r"^class (\w+)", path.read_text(), re.MULTILINE)
+    )
+    assert len(names) > 100
+    assert [name for name, count in names.items() if count > 1] == []

@@ -7,6 +7,7 @@ import pytest
 
 from extender.lab import objects
 from extender.simulation.simulator import Simulator
+from extender.state.groups import Group
 from extender.state.node_info import read_node
 from extender.state.scheduling_rules import REQUIRED
 from tests.support.world import CRITICAL, START, World, capped, pod, replica
@@ -66,7 +67,7 @@ def test_any_changes_roll_back_and_touch_neither_the_cache_nor_a_fork(seed):
     for mark, fork, answered, table in reversed(history):
         snapshot.roll_back(mark)
         assert answers(simulator, asked) == answers(fork, asked) == answered
-        for name in ("measured", "unmeasured", "stated", "pods", "ceiling", "strict_pods", "nodes"):
+        for name in ("measured", "unmeasured", "requested", "pods", "ceiling", "strict_pods", "nodes"):
             assert columns(snapshot.table)[name] == table[name], name
 
 
@@ -77,13 +78,21 @@ def test_a_removed_pod_counts_as_a_deleted_one(seed):
     gone = rng.sample(list(world.cluster.pods.values()), 12)
     for each in gone:
         snapshot.remove_pod(each)
-    groups = [snapshot.group(each.group) for each in gone]
+    groups = [snapshot.group(each.group).plus(Group()) for each in gone]
     for each in gone:
         world.remove(each.info.uid)
     simulated, real = columns(snapshot.table), columns(world.cluster.nodes.table)
-    for name in ("unmeasured", "requested", "stated", "pods", "workload_pods", "ceiling", "strict_pods"):
+    for name in (
+        "unmeasured",
+        "non_zero_requested",
+        "requested",
+        "pods",
+        "workload_pods",
+        "ceiling",
+        "strict_pods",
+    ):
         assert simulated[name] == real[name], name
-    assert groups == [world.cluster.groups.get(each.group) for each in gone]
+    assert groups == [world.cluster.groups.get(each.group).plus(Group()) for each in gone]
 
 
 def test_a_new_node_in_a_new_zone_takes_a_capped_pod_even_when_the_table_is_full():

@@ -4,6 +4,8 @@ Each write to etcd takes the next revision. So revisions order events with no cl
 shows a gap.
 """
 
+import base64
+import gzip
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -170,7 +172,13 @@ class History:
                 pod.is_returning |= pod.claim == name
 
     def _add_moves(self, config_map: Json, revision: int) -> None:
-        for move in orjson.loads(config_map.get("data", {}).get("rebalancing", "{}")).get("moves", ()):
+        packed = config_map.get("binaryData", {}).get("rebalancing.gz")
+        stored = (
+            gzip.decompress(base64.b64decode(packed))
+            if packed
+            else config_map.get("data", {}).get("rebalancing")
+        )
+        for move in orjson.loads(stored or "{}").get("moves", ()):
             pod, known = self.live.get(move["pod"]), self.moves.get(move["uid"])
             if pod and pod.evicted == NEVER and (known is None or known.at != move["at"]):
                 self.moves[move["uid"]] = Move(revision, move["at"], move.get("destination", ""))

@@ -1,9 +1,9 @@
 """Whether kube-scheduler and the cluster agree on dynamic resource allocation."""
 
-from extender.client.access import Access
+from extender.client.access import ClusterAccess
 from extender.client.checks.deployment import BY_HAND
 from extender.client.checks.finding import Finding, Result
-from extender.client.checks.scheduler import Scheduler, minor_of, scheduler_in
+from extender.client.checks.scheduler import SchedulerSetup, minor_of, scheduler_in
 from extender.client.install import Install
 from extender.kube.errors import KubeError
 
@@ -14,7 +14,7 @@ _ON_BY_DEFAULT_FROM = 34
 _WATCHED = {30: "v1alpha2", 31: "v1alpha3", 32: "v1beta1", 33: "v1beta1"}
 
 
-async def check_dra(access: Access, install: Install) -> Finding:
+async def check_dra(access: ClusterAccess, install: Install) -> Finding:
     if install.deployment is None:
         return Finding("dra", Result.SKIP, BY_HAND)
     try:
@@ -25,7 +25,7 @@ async def check_dra(access: Access, install: Install) -> Finding:
     return dra_of(scheduler_in(install.deployment["spec"]["template"]["spec"]), served)
 
 
-def dra_of(scheduler: Scheduler | None, served: list[str]) -> Finding:
+def dra_of(scheduler: SchedulerSetup | None, served: list[str]) -> Finding:
     binary = scheduler and minor_of(scheduler.tag)
     if scheduler is None or not binary:
         return Finding("dra", Result.SKIP, "No image's tag gives kube-scheduler's version.")

@@ -3,7 +3,7 @@
 import time
 
 from extender._proto.status_pb2 import GetStatusRequest, GetStatusResponse
-from extender.client.access import Access, cluster_access
+from extender.client.access import ClusterAccess, cluster_access
 from extender.client.checks.deployment import check_lease, check_replicas
 from extender.client.checks.dra import check_dra
 from extender.client.checks.finding import Finding, Result
@@ -45,7 +45,7 @@ async def _examine_server(target: Target, why_skipped: str) -> list[Finding]:
     return [*skipped, check_release(status), *check_running(status)]
 
 
-async def _examine_install(access: Access, install: Install) -> list[Finding]:
+async def _examine_install(access: ClusterAccess, install: Install) -> list[Finding]:
     read_at, status = time.time(), None
     try:
         status = None if install.is_bypassed else await _status(access, install)
@@ -69,7 +69,7 @@ async def _examine_install(access: Access, install: Install) -> list[Finding]:
     ]
 
 
-async def _status(access: Access, install: Install) -> GetStatusResponse:
+async def _status(access: ClusterAccess, install: Install) -> GetStatusResponse:
     target = access.target
     async with connected(target) if target.server else connected_to(access, install) as stub:
         return await stub.GetStatus(GetStatusRequest(), timeout=target.timeout)

@@ -13,7 +13,7 @@ from extender.state.fields import Json
 _LEASES = "leases.coordination.k8s.io"
 
 
-class Need(NamedTuple):
+class NeededRight(NamedTuple):
     purpose: str
     verbs: str
     resource: str  # as kubectl writes it: resource.group/subresource
@@ -25,56 +25,62 @@ class Need(NamedTuple):
         return " ".join(filter(None, (self.resource, self.name, self.namespace and f"in {self.namespace}")))
 
 
-def needs_of(deployment: Json, status: GetStatusResponse | None, policy: Policy) -> Iterator[Need]:
+def needs_of(deployment: Json, status: GetStatusResponse | None, policy: Policy) -> Iterator[NeededRight]:
     if not is_bypassed(deployment):
         yield from _of_extender(deployment, status)
         yield from _of_options(deployment["metadata"]["namespace"], status, policy)
     if lease := lease_name_of(deployment):
-        yield Need("elect a leader", "get list watch update", _LEASES, *lease)
-        yield Need("elect a leader", "create", _LEASES, lease.namespace)
+        yield NeededRight("elect a leader", "get list watch update", _LEASES, *lease)
+        yield NeededRight("elect a leader", "create", _LEASES, lease.namespace)
     # One right of each role that kube-scheduler is bound to; their contents follow the cluster's version.
-    yield Need("run kube-scheduler (system:kube-scheduler)", "patch", "pods/status")
-    yield Need("run kube-scheduler (system:volume-scheduler)", "update", "persistentvolumeclaims")
+    yield NeededRight("run kube-scheduler (system:kube-scheduler)", "patch", "pods/status")
+    yield NeededRight("run kube-scheduler (system:volume-scheduler)", "update", "persistentvolumeclaims")
     client_ca = "kube-system", "extension-apiserver-authentication"
-    yield Need("start kube-scheduler", "get", "configmaps", *client_ca)
+    yield NeededRight("start kube-scheduler", "get", "configmaps", *client_ca)
 
 
-def _of_extender(deployment: Json, status: GetStatusResponse | None) -> Iterator[Need]:
+def _of_extender(deployment: Json, status: GetStatusResponse | None) -> Iterator[NeededRight]:
     for resource in ("namespaces", "nodes", "pods", "persistentvolumeclaims", "persistentvolumes"):
-        yield Need("see the cluster", "list watch", resource)
+        yield NeededRight("see the cluster", "list watch", resource)
     for resource in ("storageclasses", "csinodes", "csidrivers"):
-        yield Need("see where volumes can go", "list watch", f"{resource}.storage.k8s.io")
-    yield Need("see which resources devices serve", "list watch", "deviceclasses.resource.k8s.io")
-    yield Need("bind pods", "create", "pods/binding")
-    yield Need("wake refused pods", "get patch", "pods")
-    yield Need("write Events", "create", "events")
+        yield NeededRight("see where volumes can go", "list watch", f"{resource}.storage.k8s.io")
+    yield NeededRight("see which resources devices serve", "list watch", "deviceclasses.resource.k8s.io")
+    yield NeededRight("bind pods", "create", "pods/binding")
+    yield NeededRight("wake refused pods", "get patch", "pods")
+    yield NeededRight("write Events", "create", "events")
     if status is None or status.usage.source == "MetricsAPI":
         for resource in ("nodes", "pods"):
-            yield Need("read usage", "list", f"{resource}.metrics.k8s.io")
+            yield NeededRight("read usage", "list", f"{resource}.metrics.k8s.io")
     lease = lease_name_of(deployment)
     if lease and serve_flag(deployment["spec"]["template"]["spec"], "--webhook-listen"):
-        yield Need("adopt pods", "list watch patch", _LEASES, lease.namespace, f"{lease.name}-extender")
+        yield NeededRight(
+            "adopt pods", "list watch patch", _LEASES, lease.namespace, f"{lease.name}-extender"
+        )
     spec = deployment["spec"]["template"]["spec"]
     if stem := serve_flag(spec, "--webhook-configuration"):
         for route, kind in KINDS.items():
-            yield Need("register the webhooks", "list watch patch", f"{kind}.{GROUP}", name=f"{stem}.{route}")
+            yield NeededRight(
+                "register the webhooks", "list watch patch", f"{kind}.{GROUP}", name=f"{stem}.{route}"
+            )
     if secret := serve_flag(spec, "--webhook-secret"):
-        yield Need("keep the webhooks' certificate", "list watch patch", "secrets", *secret.split("/", 1))
+        yield NeededRight(
+            "keep the webhooks' certificate", "list watch patch", "secrets", *secret.split("/", 1)
+        )
     if policy := policy_name_of(deployment):
         namespace, name = policy
-        yield Need("read the policy", "get list watch", "configmaps", namespace, name)
-        yield Need("keep its state", "get list watch patch", "configmaps", namespace, f"{name}-status")
+        yield NeededRight("read the policy", "get list watch", "configmaps", namespace, name)
+        yield NeededRight("keep its state", "get list watch patch", "configmaps", namespace, f"{name}-status")
         for suffix in ("report", "report-days"):
-            yield Need("keep the report", "get patch", "configmaps", namespace, f"{name}-{suffix}")
-        yield Need("keep its state", "create", "configmaps", namespace)
+            yield NeededRight("keep the report", "get patch", "configmaps", namespace, f"{name}-{suffix}")
+        yield NeededRight("keep its state", "create", "configmaps", namespace)
 
 
-def _of_options(namespace: str, status: GetStatusResponse | None, policy: Policy) -> Iterator[Need]:
+def _of_options(namespace: str, status: GetStatusResponse | None, policy: Policy) -> Iterator[NeededRight]:
     if policy.hot_node_taint.enabled or (status and status.policy.taints_hot_nodes):
-        yield Need("taint hot nodes", "get patch", "nodes")
+        yield NeededRight("taint hot nodes", "get patch", "nodes")
     if policy.autoscaler.kind is not AutoscalerKind.NONE:
-        yield Need("keep nodes from scale-down", "get patch", "nodes")
-        yield Need("ask for nodes", "list create delete", "pods", namespace)
+        yield NeededRight("keep nodes from scale-down", "get patch", "nodes")
+        yield NeededRight("ask for nodes", "list create delete", "pods", namespace)
     if policy.rebalance.enabled:
-        yield Need("rebalance", "create", "pods/eviction", chart_value="evictPods")
-        yield Need("rebalance", "list watch", "poddisruptionbudgets.policy", chart_value="evictPods")
+        yield NeededRight("rebalance", "create", "pods/eviction", chart_value="evictPods")
+        yield NeededRight("rebalance", "list watch", "poddisruptionbudgets.policy", chart_value="evictPods")

@@ -4,10 +4,10 @@ import asyncio
 from collections import defaultdict
 
 from extender._proto.status_pb2 import GetStatusResponse
-from extender.client.access import Access
+from extender.client.access import ClusterAccess
 from extender.client.checks.deployment import BY_HAND
 from extender.client.checks.finding import Finding, Result, problems_or_ok
-from extender.client.checks.needs import Need, needs_of
+from extender.client.checks.needs import NeededRight, needs_of
 from extender.client.install import Install, policy_name_of
 from extender.controllers.policy_reload.source import POLICY_KEY
 from extender.kube.configmap import entries_of
@@ -21,7 +21,9 @@ _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 _AT_ONCE = 8
 
 
-async def check_rights(access: Access, install: Install, status: GetStatusResponse | None) -> list[Finding]:
+async def check_rights(
+    access: ClusterAccess, install: Install, status: GetStatusResponse | None
+) -> list[Finding]:
     if install.deployment is None:
         return [Finding("rbac", Result.SKIP, BY_HAND)]
     namespace = install.deployment["metadata"]["namespace"]
@@ -31,7 +33,7 @@ async def check_rights(access: Access, install: Install, status: GetStatusRespon
     asked = [(need, verb) for need in needs for verb in need.verbs.split()]
     turns = asyncio.Semaphore(_AT_ONCE)
 
-    async def is_allowed(need: Need, verb: str) -> bool:
+    async def is_allowed(need: NeededRight, verb: str) -> bool:
         async with turns:
             body = _review(namespace, name, need, verb)
             reply = await access.kube.request("POST", _REVIEWS, body=body, timeout=access.target.timeout)
@@ -47,7 +49,7 @@ async def check_rights(access: Access, install: Install, status: GetStatusRespon
         is_forbidden = isinstance(error, ApiError) and error.status == 403
         cause = "you may not create subjectaccessreviews" if is_forbidden else error
         return [Finding("rbac", Result.SKIP, f"Its rights cannot be checked: {cause}.")]
-    missing: dict[Need, list[str]] = defaultdict(list)
+    missing: dict[NeededRight, list[str]] = defaultdict(list)
     for (need, verb), allowed in zip(asked, answers, strict=True):
         if not allowed:
             missing[need].append(verb)
@@ -63,7 +65,7 @@ async def check_rights(access: Access, install: Install, status: GetStatusRespon
     return [*first, last._replace(fix=fix), *unchecked]
 
 
-async def _policy(access: Access, deployment: Json) -> tuple[Policy, list[Finding]]:
+async def _policy(access: ClusterAccess, deployment: Json) -> tuple[Policy, list[Finding]]:
     """From its ConfigMap, since an extender that lacks a right may be unable to answer."""
     if name := policy_name_of(deployment):
         try:
@@ -76,7 +78,7 @@ async def _policy(access: Access, deployment: Json) -> tuple[Policy, list[Findin
     return Policy(), []
 
 
-def _review(namespace: str, account: str, need: Need, verb: str) -> Json:
+def _review(namespace: str, account: str, need: NeededRight, verb: str) -> Json:
     kind, _, subresource = need.resource.partition("/")
     resource, _, group = kind.partition(".")
     what = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}

@@ -9,7 +9,7 @@ from extender.state.fields import Json
 _CONTAINER = "kube-scheduler"
 
 
-class Scheduler(NamedTuple):
+class SchedulerSetup(NamedTuple):
     image: str
     emulated: int | None  # the minor version in --emulated-version
     feature_gates: dict[str, bool]
@@ -29,7 +29,7 @@ def minor_of(version: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def scheduler_in(pod_spec: Json) -> Scheduler | None:
+def scheduler_in(pod_spec: Json) -> SchedulerSetup | None:
     def entries(flag: str) -> list[str]:
         """Both flags take lists, may be repeated, and may name the component."""
         written = ",".join(flag_values(pod_spec, _CONTAINER, flag)).replace(" ", "")
@@ -39,7 +39,7 @@ def scheduler_in(pod_spec: Json) -> Scheduler | None:
     if image is None:
         return None
     gates = (entry.partition("=") for entry in entries("--feature-gates") if entry)
-    return Scheduler(
+    return SchedulerSetup(
         image,
         minor_of(entries("--emulated-version")[-1]),
         {gate: value.lower() in ("true", "t", "1") for gate, _, value in gates},

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from extender.client.access import Access
+from extender.client.access import ClusterAccess
 from extender.client.checks.deployment import BY_HAND
 from extender.client.checks.finding import Finding, Result
-from extender.client.checks.scheduler import Scheduler, minor_of, scheduler_in
+from extender.client.checks.scheduler import SchedulerSetup, minor_of, scheduler_in
 from extender.client.install import Install
 from extender.kube.errors import KubeError
 from extender.state.fields import Json
 from extender.wording import listed
 
 
-async def check_skew(access: Access, install: Install) -> list[Finding]:
+async def check_skew(access: ClusterAccess, install: Install) -> list[Finding]:
     if install.deployment is None:
         return [Finding("skew", Result.SKIP, BY_HAND)]
     try:
@@ -42,7 +42,7 @@ def _described(version: str, minor: int) -> str:
     return version if minor_of(version) == minor else f"{version} emulating 1.{minor}"
 
 
-def _scheduler_skew(scheduler: Scheduler, server: Json) -> Finding:
+def _scheduler_skew(scheduler: SchedulerSetup, server: Json) -> Finding:
     binary = server["gitVersion"]
     # Before 1.33 there is no emulationMinor, and minor is the emulated one.
     theirs = minor_of(f"1.{server.get('emulationMinor') or server.get('minor')}") or minor_of(binary)

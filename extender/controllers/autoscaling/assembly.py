@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from extender.controllers.autoscaling.rules.blocks import Blocks, Holding
+from extender.controllers.autoscaling.rules.keeping import Holding, NodeAnnotations
 from extender.controllers.autoscaling.rules.scale_down import ScaleDown
 from extender.controllers.autoscaling.rules.scale_up import ScaleUp
 from extender.controllers.autoscaling.scale_down import ScaleDownController, ScaleDownPlanner
@@ -46,6 +46,6 @@ def autoscaling_controllers(
         ScaleUpController(cluster, up, kube, store, recorder, problems, clock, image, owner),
         ScaleDownPlanner(cluster, down, clock),
         ScaleDownController(
-            cluster, Blocks(cluster, holding), down, up.requests, kube, recorder, problems, clock
+            cluster, NodeAnnotations(cluster, holding), down, up.requests, kube, recorder, problems, clock
         ),
     ]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from extender.controllers.autoscaling.rules.blocks import Blocks, Change
-from extender.controllers.autoscaling.rules.marks import CLAIM_PREFIX, blocking, releasing
+from extender.controllers.autoscaling.rules.annotations import CLAIM_PREFIX, blocking, releasing
+from extender.controllers.autoscaling.rules.keeping import AnnotationChange, NodeAnnotations
 from extender.controllers.autoscaling.rules.open_requests import OpenRequests
 from extender.controllers.autoscaling.rules.scale_down import ScaleDown
 from extender.controllers.autoscaling.writing import Seen, Writer, rest_after
@@ -54,13 +54,13 @@ class ScaleDownPlanner(Controller):
         return rest_after(self._clock.monotonic() - started, least, _MAX_REST_SECONDS)
 
 
-class ScaleDownController(Writer[Change]):
+class ScaleDownController(Writer[AnnotationChange]):
     name = "scale-down"
 
     def __init__(
         self,
         cluster: Cluster,
-        blocks: Blocks,
+        blocks: NodeAnnotations,
         plan: ScaleDown,
         requests: OpenRequests,
         kube: KubeClient,
@@ -78,8 +78,8 @@ class ScaleDownController(Writer[Change]):
         meaning = "Nodes that this install keeps the autoscaler from removing."
         yield GaugeMetricFamily(f"{PREFIX}_scale_down_blocked_nodes", meaning, count)
 
-    def plan(self, now: float) -> Iterator[Change | None]:
-        changes: list[Change] = []
+    def plan(self, now: float) -> Iterator[AnnotationChange | None]:
+        changes: list[AnnotationChange] = []
         for change in self._blocks.changes(self._plan.verdicts, self._requests.awaited, now):
             changes += [change] if change else []
             yield None
@@ -87,7 +87,7 @@ class ScaleDownController(Writer[Change]):
         changes.sort(key=lambda change: (not change.is_blocked, change.cause.pod is None))
         yield from changes[:_WRITES_PER_PLAN]
 
-    async def write(self, change: Change) -> Seen | None:
+    async def write(self, change: AnnotationChange) -> Seen | None:
         name, install, now = change.node.name, self._blocks.install, self.clock.now()
         kind = self.cluster.policy.autoscaler.kind
 
@@ -109,7 +109,7 @@ class ScaleDownController(Writer[Change]):
             return None
         return lambda: not (node := self.cluster.nodes.get(name)) or node.info != change.node
 
-    def _record(self, change: Change, now: float) -> None:
+    def _record(self, change: AnnotationChange, now: float) -> None:
         node, pod = change.node, change.cause.pod
         reason, verb = ("ScaleDownBlocked", "may not") if change.is_blocked else ("ScaleDownAllowed", "may")
         action = Action(

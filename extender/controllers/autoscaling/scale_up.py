@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from extender.controllers.autoscaling.rules.misses import Missed
+from extender.controllers.autoscaling.rules.backoff import Missed
 from extender.controllers.autoscaling.rules.placeholders import FOR_KEY, manifest, placeholders_in
 from extender.controllers.autoscaling.rules.scale_up import (
     Change,
@@ -23,7 +23,7 @@ from extender.kube.errors import ApiError, KubeError
 from extender.kube.events import Reference, reference_to
 from extender.kube.nodes import edit_node
 from extender.kube.paths import object_path
-from extender.kube.store import Section, Store
+from extender.kube.store import Store, StoredSection
 from extender.quantity import format_time
 from extender.runtime import Clock, Problems
 from extender.runtime.metrics import PREFIX
@@ -61,10 +61,10 @@ class ScaleUpController(Writer[Change]):
         owner: Callable[[], Reference | None],
     ) -> None:
         super().__init__(cluster, problems, clock)
-        self._rules, self._misses, self._kube, self._store = rules, rules.requests.misses, kube, store
+        self._rules, self._misses, self._kube, self._store = rules, rules.requests.backoff, kube, store
         self._recorder, self._image, self._owner = recorder, image, owner
         self._section = store.add(
-            Section("scaleUp", dict[str, Missed], lambda: dict(self._misses.records), self._load)
+            StoredSection("scaleUp", dict[str, Missed], lambda: dict(self._misses.records), self._load)
         )
         recorder.declare("ScaleUpRequested", "PlaceholderRemoved", "ScaleUpPaused", "ScaleUpFailed")
 

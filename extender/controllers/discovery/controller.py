@@ -8,7 +8,7 @@ from typing import NoReturn, cast
 from extender.controllers.discovery.informer import ObjectInformer
 from extender.controllers.discovery.rules.objects import KINDS
 from extender.controllers.discovery.rules.quota import MAX_BUDGETS
-from extender.controllers.discovery.rules.survey import Combined, Problem, Survey
+from extender.controllers.discovery.rules.survey import Combined, Problem, SloSurvey
 from extender.kube.client import KubeClient
 from extender.kube.events import Events, reference_to
 from extender.policy.discovered import DiscoveredSlo
@@ -119,7 +119,7 @@ class SloDiscovery(Controller):
 
     async def _survey(self, informers: list[ObjectInformer]) -> None:
         cluster = self._cluster
-        survey = Survey(cluster.policy, cluster.namespaces)
+        survey = SloSurvey(cluster.policy, cluster.namespaces)
         objects = [each for informer in informers for each in informer.objects.values()]
         await finish(survey.run(objects, [each for each, _ in self._combined.values()]))
         # An SLO that has not changed stays the same object, which is quick to compare.

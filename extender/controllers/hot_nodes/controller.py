@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from prometheus_client import Metric
 
-from extender.controllers.hot_nodes.rules import Change, HotNodes
+from extender.controllers.hot_nodes.rules import HotNodes, TaintChange
 from extender.controllers.hot_nodes.taints import add_taint, remove_taint
 from extender.kube.client import KubeClient
 from extender.kube.errors import ApiError, KubeError
@@ -60,7 +60,7 @@ class Tainter(Controller):
         self, cluster: Cluster, kube: KubeClient, events: Events, metrics: Metrics, clock: Clock
     ) -> None:
         self.hot = HotNodes(cluster)
-        self.changes: deque[Change] = deque()  # what is left of them is decided again, on newer samples
+        self.changes: deque[TaintChange] = deque()  # what is left of them is decided again, on newer samples
         self._kube = kube
         self._events = events
         self._clock = clock
@@ -83,7 +83,7 @@ class Tainter(Controller):
         await self._write(self.changes.popleft())
         return 0
 
-    async def _write(self, change: Change) -> None:
+    async def _write(self, change: TaintChange) -> None:
         kube, taint = self._kube, self.hot.taint
         try:
             if change.tainted:
@@ -104,7 +104,7 @@ class Tainter(Controller):
         self._events.emit(about, "Normal", reason, message, dedup_key=metadata["resourceVersion"])
         log.info("changed a node's taint", extra={"node": change.node, "detail": message})
 
-    def _note_failure(self, change: Change, error: KubeError) -> None:
+    def _note_failure(self, change: TaintChange, error: KubeError) -> None:
         self._writes.labels("failed").inc()
         if not (isinstance(error, ApiError) and error.status == 403):
             self._failed.report(node=change.node, error=str(error))

@@ -19,7 +19,7 @@ def taint_of(scheduler_name: str) -> Taint:
     return Taint(TAINT_KEY, scheduler_name[:63].rstrip("-."), "NoSchedule")
 
 
-class Change(NamedTuple):
+class TaintChange(NamedTuple):
     node: str
     tainted: bool
     why: str
@@ -39,7 +39,7 @@ class HotNodes:
         self._breaches = Breaches.none()  # over `above` without the taint, then under `below` with it
         self._landing: dict[str, float] = {}
 
-    def changes(self, now: float) -> list[Change]:
+    def changes(self, now: float) -> list[TaintChange]:
         """Removals first. Call it at least once for each sample."""
         nodes, policy = self._cluster.nodes, self._cluster.policy
         rule = policy.hot_node_taint
@@ -50,20 +50,20 @@ class HotNodes:
         if not rule.enabled or not policy.enforces:
             self._breaches, self.passed_over = Breaches.none(), 0
             why = f"the policy is in {policy.mode} mode" if rule.enabled else "hotNodeTaint is off"
-            return [Change(name, False, why) for name in sorted(self.tainted)]
+            return [TaintChange(name, False, why) for name in sorted(self.tainted)]
 
         loads = self._loads(now)
         coolest_first = sorted(loads, key=lambda name: (loads[name].share, name))
         due = [name for name in coolest_first if loads[name].is_due]
         changes = [
-            Change(name, False, f"its load has stayed under {rule.below:.0%}")
+            TaintChange(name, False, f"its load has stayed under {rule.below:.0%}")
             for name in due
             if name in self.tainted
         ]
         limit = math.floor(rule.max_share * nodes.known_count + 1e-9)
         kept = [name for name in coolest_first if name in self.tainted and not loads[name].is_due]
         changes += [
-            Change(name, False, "more nodes are tainted than hotNodeTaint.maxShare allows")
+            TaintChange(name, False, "more nodes are tainted than hotNodeTaint.maxShare allows")
             for name in kept[: max(len(kept) - limit, 0)]
         ]
         # A place is free only once the watch shows its taint gone.
@@ -71,7 +71,9 @@ class HotNodes:
         hot = [name for name in reversed(due) if name not in self.tainted and self._may_taint(name)]
         self.passed_over = len(hot[room:])
         return changes + [
-            Change(name, True, f"its load has stayed over {rule.above:.0%}, and is {loads[name].share:.0%}")
+            TaintChange(
+                name, True, f"its load has stayed over {rule.above:.0%}, and is {loads[name].share:.0%}"
+            )
             for name in hot[:room]
         ]
 

@@ -11,7 +11,7 @@ from extender.controllers.policy_reload.loading import Loaded, load_in_thread
 from extender.controllers.policy_reload.source import OnText, PolicyText
 from extender.controllers.policy_reload.stored import GoodPolicy
 from extender.kube.events import Events, Reference, Severity
-from extender.kube.store import Section, Store
+from extender.kube.store import Store, StoredSection
 from extender.policy.discovered import DiscoveredSlo
 from extender.policy.document import Policy
 from extender.policy.errors import DOCUMENT
@@ -54,7 +54,7 @@ class PolicyReloader(Controller):
         self._offered: deque[PolicyText] = deque(maxlen=_MAX_EDITS_WAITING)
         self._changing = asyncio.Lock()
         self._section = store.add(
-            Section("policy", GoodPolicy, lambda: self._last_good, self._stored_changed)
+            StoredSection("policy", GoodPolicy, lambda: self._last_good, self._stored_changed)
         )
         self._reloads = metrics.counter("policy_reloads", "Policy edits.", result=["applied", "rejected"])
         self._in_force = metrics.gauge("policy_info", "The policy in force.", "version")

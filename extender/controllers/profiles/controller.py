@@ -6,7 +6,15 @@ from collections.abc import Callable
 from itertools import cycle
 
 from extender.controllers.profiles.backfill import MAX_BACKOFF_SECONDS
-from extender.controllers.profiles.stored import FORMATS, SHARDS, Corrupt, bytes_of, encode, restore, shard_of
+from extender.controllers.profiles.stored import (
+    FORMATS,
+    SHARDS,
+    CorruptCheckpoint,
+    bytes_of,
+    encode,
+    restore,
+    shard_of,
+)
 from extender.fair_share import in_turns
 from extender.kube.client import KubeClient
 from extender.kube.configmap import StoredConfigMap
@@ -40,6 +48,7 @@ class Checkpoints:
         self._cluster, self._clock = cluster, clock
         self._config_maps = [StoredConfigMap(kube, name, FORMATS) for name in names]
         self._turns = [asyncio.Lock() for _ in names]
+        self._restoring = asyncio.Lock()  # so that only one checkpoint is unpacked at a time
         workloads = metrics.gauge("profiled_workloads", "Workloads whose usage has been seen.")
         workloads.set_function(lambda: len(cluster.estimates))
 
@@ -53,13 +62,14 @@ class Checkpoints:
                 raise KubeError(
                     f"its format is {stored.unknown_format}, and this release writes {FORMATS[0]}"
                 )
-            if stored.version != known and isinstance(packed := stored.entries.get("profiles"), bytes):
+            if stored.version != known and isinstance(packed := stored.entries.pop("profiles", None), bytes):
                 self.unread.add(shard)
-                await restore(self._cluster, packed, self._clock.now())
+                async with self._restoring:
+                    await restore(self._cluster, packed, self._clock.now())
         except KubeError as error:
             self.problems.report("read", configmap="/".join(stored.name), error=str(error))
             return False
-        except Corrupt as error:
+        except CorruptCheckpoint as error:
             self.problems.report("corrupt", configmap="/".join(stored.name), error=str(error))
         self.unread.discard(shard)
         return True
@@ -77,6 +87,7 @@ class Checkpoints:
                     await stored.write({"profiles": await encode(self._cluster, keys)})
             except KubeError as error:
                 self.problems.report("write", configmap="/".join(stored.name), error=str(error))
+            stored.entries.pop("profiles", None)  # a megabyte that is read again before the next write
 
 
 class CheckpointReader(Controller):

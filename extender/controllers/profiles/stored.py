@@ -27,7 +27,7 @@ _MAX_BYTES = 900_000  # a ConfigMap holds 1 MiB, and the compressor keeps some b
 _MAX_INFLATED_BYTES = 32 << 20
 
 
-class Corrupt(Exception):
+class CorruptCheckpoint(Exception):
     pass
 
 
@@ -71,7 +71,7 @@ async def restore(cluster: Cluster, packed: bytes, now: float) -> None:
     try:
         lines = zlib.decompressobj().decompress(packed, _MAX_INFLATED_BYTES).splitlines()
     except zlib.error as error:
-        raise Corrupt(f"it cannot be unpacked: {error}") from None
+        raise CorruptCheckpoint(f"it cannot be unpacked: {error}") from None
     unreadable, largest = 0, cluster.nodes.largest_capacity()
     shift = _hours_to_shift(lines[0], hour_of(now)) if lines else 0
     async for line in paced(lines):
@@ -81,13 +81,14 @@ async def restore(cluster: Cluster, packed: bytes, now: float) -> None:
             unreadable += 1
             continue
         # A history with no revision belongs to the pods that run now, or else to whichever come next.
-        for owner in (key == ProfileKey(key.workload) and cluster.profile_keys(key.workload)) or [key]:
+        known = cluster.profile_keys(key.workload)
+        for owner in [each for each in known if key in (each, ProfileKey(key.workload))] or [key]:
             for resource, hours in zip(RESOURCES, histories, strict=True):
                 if hours:
                     cluster.estimates.fill(owner, resource, hours, now, requests[resource])
         cluster.refresh_estimates([key.workload])
     if unreadable:
-        raise Corrupt(f"{unreadable} of its {len(lines)} workloads cannot be read")
+        raise CorruptCheckpoint(f"{unreadable} of its {len(lines)} workloads cannot be read")
 
 
 def _hours_to_shift(newest_line: bytes, hour: int) -> int:

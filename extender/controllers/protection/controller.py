@@ -8,7 +8,7 @@ from extender.controllers.protection.metrics import slo_metrics
 from extender.controllers.protection.rules.budgets import SloStatus, is_low, name_of_lowest
 from extender.controllers.protection.rules.holds import Hold, Holds
 from extender.controllers.protection.stored import Budgets, StoredBudget, StoredHold, StoredHolds, digest
-from extender.kube.store import Section, Store
+from extender.kube.store import Store, StoredSection
 from extender.policy.discovered import is_self_given
 from extender.policy.document import Slo
 from extender.runtime import Clock, Controller, paced
@@ -34,7 +34,7 @@ class BudgetController(Controller):
         self, cluster: Cluster, signals: Signals, poller: SloPoller, store: Store, clock: Clock
     ) -> None:
         self._cluster, self._signals, self._poller, self._clock = cluster, signals, poller, clock
-        self._section = store.add(Section("budgets", Budgets, self._dump, self._load))
+        self._section = store.add(StoredSection("budgets", Budgets, self._dump, self._load))
 
     def policy_changed(self) -> None:
         self._load(self._section.value or {})
@@ -107,7 +107,7 @@ class HoldController(Controller):
         self._has_policy = False
         self._slos: dict[str, Slo] = {}
         self._section = store.add(
-            Section("holds", StoredHolds, self._dump, lambda _: self.sync(), shared=True)
+            StoredSection("holds", StoredHolds, self._dump, lambda _: self.sync(), shared=True)
         )
 
     def statuses(self, now: float) -> list[SloStatus]:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from extender.controllers.protection.controller import HoldController
-from extender.controllers.protection.rules.budgets import Protection
-from extender.controllers.protection.rules.evictions import EvictionRules, Outcome, Ruling
+from extender.controllers.protection.rules.budgets import BudgetGuard
+from extender.controllers.protection.rules.evictions import EvictionOutcome, EvictionRules, Ruling
 from extender.controllers.protection.webhook import Eviction
 from extender.kube.events import Events, Severity, reference_to
 from extender.policy.pod_keys import ALLOW_EVICTION_KEY
@@ -19,29 +19,29 @@ from extender.wording import percent
 
 log = logging.getLogger(__name__)
 
-_REPORTS: dict[Outcome, tuple[Severity, str, str]] = {
-    Outcome.HELD: (
+_REPORTS: dict[EvictionOutcome, tuple[Severity, str, str]] = {
+    EvictionOutcome.HELD: (
         "Warning",
         "EvictionHeld",
         "{budget}. Evictions of its Ready pods are held until the budget recovers, or {until} at the latest."
         f" To evict this pod now, annotate it or its node with {ALLOW_EVICTION_KEY}=true.",
     ),
-    Outcome.WOULD_HOLD: (
+    EvictionOutcome.WOULD_HOLD: (
         "Normal",
         "WouldHoldEviction",
         "{mode} mode. This eviction would be held: {budget}.",
     ),
-    Outcome.HOLD_SPENT: (
+    EvictionOutcome.HOLD_SPENT: (
         "Warning",
         "EvictionHoldSpent",
         "{budget}, but this eviction passes: protection.maxHold ran out at {until}.",
     ),
-    Outcome.HOT_NODE: (
+    EvictionOutcome.HOT_NODE: (
         "Normal",
         "EvictionOverridden",
         "{budget}, but its node stays over its ceiling, so protection.releaseOnHotNode lets it be evicted.",
     ),
-    Outcome.OVERRIDDEN: (
+    EvictionOutcome.OVERRIDDEN: (
         "Normal",
         "EvictionOverridden",
         f"{{budget}}, but {ALLOW_EVICTION_KEY} lets this eviction pass.",
@@ -52,7 +52,7 @@ _REPORTS: dict[Outcome, tuple[Severity, str, str]] = {
 @dataclass(eq=False)
 class EvictionReviewer:
     _cluster: Cluster
-    _protection: Protection
+    _protection: BudgetGuard
     _holds: HoldController
     _node_load: NodeLoad
     _events: Events
@@ -64,26 +64,31 @@ class EvictionReviewer:
     def __post_init__(self) -> None:
         self._rules = EvictionRules(self._cluster, self._protection, self._holds.holds, self._node_load)
         self._evictions = self._metrics.counter(
-            "evictions", "Evictions reviewed, without dry runs.", result=[each.value for each in Outcome]
+            "evictions",
+            "Evictions reviewed, without dry runs.",
+            result=[each.value for each in EvictionOutcome],
         )
 
     def why_held(self, eviction: Eviction) -> str | None:
         now = self._clock.now()
         pod = self._cluster.pods_by_name.get(eviction.namespace, {}).get(eviction.pod)
         if pod is None or not self._is_ready():
-            self._evictions.labels(Outcome.UNKNOWN.value).inc(not eviction.dry_run)
+            self._evictions.labels(EvictionOutcome.UNKNOWN.value).inc(not eviction.dry_run)
             return None
         ruling = self._rules.evaluate(pod, now, dry_run=eviction.dry_run)
         if not eviction.dry_run:
             self._record(eviction, pod, ruling, now)
-        return self._in_words(pod, ruling, now) if ruling.outcome is Outcome.HELD else None
+        return self._in_words(pod, ruling, now) if ruling.outcome is EvictionOutcome.HELD else None
 
     def would_hold(self, pod: Pod, now: float) -> bool:
-        return self._rules.evaluate(pod, now, dry_run=True).outcome in (Outcome.HELD, Outcome.WOULD_HOLD)
+        return self._rules.evaluate(pod, now, dry_run=True).outcome in (
+            EvictionOutcome.HELD,
+            EvictionOutcome.WOULD_HOLD,
+        )
 
     def _record(self, eviction: Eviction, pod: Pod, ruling: Ruling, now: float) -> None:
         self._evictions.labels(ruling.outcome.value).inc()
-        if ruling.outcome in (Outcome.HELD, Outcome.WOULD_HOLD):
+        if ruling.outcome in (EvictionOutcome.HELD, EvictionOutcome.WOULD_HOLD):
             self.on_held(pod)
         if ruling.until:
             self._holds.sync()

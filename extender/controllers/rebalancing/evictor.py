@@ -16,7 +16,7 @@ from extender.controllers.rebalancing.stored import to_store
 from extender.kube.client import KubeClient
 from extender.kube.errors import ApiError, KubeError
 from extender.kube.paths import object_path
-from extender.kube.store import Section, Store
+from extender.kube.store import Store, StoredSection
 from extender.runtime import Clock, QuietWarning
 from extender.state.cluster import Cluster
 
@@ -39,7 +39,7 @@ class Evictor:
     def __post_init__(self) -> None:
         self.ledger = Ledger()
         self._section = self._store.add(
-            Section("rebalancing", Ledger, lambda: to_store(self.ledger), self._load)
+            StoredSection("rebalancing", Ledger, lambda: to_store(self.ledger), self._load)
         )
         self._unstored = QuietWarning(
             log, "a move cannot be stored in the status ConfigMap, so it is not made"
@@ -60,7 +60,7 @@ class Evictor:
         for move in step.moves:
             move.at = self._clock.now()
             ledger.start(move)
-            self._progress.keep_room(move, move.at)
+            self._progress.reserve(move, move.at)
         try:
             if self._holds(step) and await self._is_stored(step) and self._holds(step):
                 while unevicted and self.may_evict and await self._evict(unevicted.pop(0), step):
@@ -112,7 +112,7 @@ class Evictor:
         return True
 
     def _cancel(self, move: Move) -> None:
-        self._progress.release_room(move, self._clock.now())
+        self._progress.release(move, self._clock.now())
         self.ledger.cancel(move)
 
     def _load(self, stored: Ledger) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from extender.controllers.rebalancing.rules.ledger import Cause, Move
-from extender.controllers.rebalancing.rules.progress import Failure
+from extender.controllers.rebalancing.rules.progress import FailedMove
 from extender.kube.actions import ActionRecorder
 from extender.kube.errors import KubeError
 from extender.kube.events import Reference
@@ -33,7 +33,7 @@ class MoveRecorder:
     def refused(self, move: Move, error: KubeError) -> None:
         self._record(move, _REFUSED, f"Could not evict {move.pod} from {move.source}: {error}")
 
-    def failed(self, failure: Failure) -> None:
+    def failed(self, failure: FailedMove) -> None:
         move = failure.move
         self._record(move, _FAILED, f"{move.pod} was evicted from {move.source}, but {failure.why}.")
 

@@ -16,14 +16,14 @@ from extender.controllers.reporting import stored
 from extender.controllers.reporting.rules.ledger import (
     MAX_DAYS,
     MAX_INCIDENTS,
-    Ledger,
     Period,
     PeriodKey,
+    ReportLedger,
     day_of,
 )
 from extender.controllers.reporting.rules.recorder import Recorder
 from extender.controllers.reporting.rules.summary import Summary
-from extender.controllers.reporting.stored import Corrupt, State
+from extender.controllers.reporting.stored import CorruptReport, State
 from extender.kube.configmap import StoredConfigMap
 from extender.kube.errors import ApiError, KubeError
 from extender.runtime import Metrics, Problems, finish
@@ -54,7 +54,7 @@ class ReportStore:
         self, recorder: Recorder, today: StoredConfigMap, days: StoredConfigMap, metrics: Metrics
     ) -> None:
         self._recorder, self._today, self._days = recorder, today, days
-        self._unsent, self._sent = Ledger(), Ledger()
+        self._unsent, self._sent = ReportLedger(), ReportLedger()
         self._process, self._serial = secrets.token_hex(4), 0
         self._days_read_for = ""  # the closed days change only along with the state's ID
         self._turn = asyncio.Lock()
@@ -116,7 +116,7 @@ class ReportStore:
                     await finish(summary.add(key, period))
             counted = dict.fromkeys(state.counted)
             for ledger in (
-                Ledger() if self._has_landed(state) else self._sent,
+                ReportLedger() if self._has_landed(state) else self._sent,
                 self._unsent,
                 self._recorder.ledger,
             ):
@@ -127,9 +127,9 @@ class ReportStore:
         await self._read(self._today)
         state, today = self._state(now), day_of(now)
         if self._has_landed(state):
-            self._sent = Ledger()
+            self._sent = ReportLedger()
         if not self._sent:  # or it is sent again as it was, since the first try may yet land
-            self._sent, self._unsent, self._serial = self._unsent, Ledger(), self._serial + 1
+            self._sent, self._unsent, self._serial = self._unsent, ReportLedger(), self._serial + 1
         if not self._sent:
             return
         entries: Entries = self._today.entries
@@ -144,7 +144,7 @@ class ReportStore:
         state.writes.pop(self._process, None)
         state.writes = dict([*state.writes.items(), (self._process, self._serial)][-_MAX_WRITERS:])
         await self._today.write(changes | {_STATE: stored.encode_state(state)})
-        self._sent = Ledger()
+        self._sent = ReportLedger()
 
     async def _close(self, state: State) -> None:
         await self._read(self._days)
@@ -183,7 +183,7 @@ class ReportStore:
     def _period(self, entries: Entries, name: str) -> Period:
         try:
             return stored.decode_period(entries[name])
-        except Corrupt as error:
+        except CorruptReport as error:
             self._report("corrupt", entry=name, error=str(error))
             return Period()
 
@@ -191,7 +191,7 @@ class ReportStore:
         if not self._today.unknown_format and (content := self._today.entries.get(_STATE)):
             try:
                 return stored.decode_state(content)
-            except Corrupt as error:
+            except CorruptReport as error:
                 self._report("corrupt", entry=_STATE, error=str(error))
         return State(day=day_of(now))
 

@@ -15,7 +15,7 @@ import orjson
 from pydantic import BaseModel, Field
 
 from extender.controllers.reporting.rules.counts import FIELDS, ActionKey, Counts, Rows
-from extender.controllers.reporting.rules.ledger import MAX_ROWS, Coverage, Incident, Period, PeriodKey
+from extender.controllers.reporting.rules.ledger import MAX_ROWS, Occurrence, Period, PeriodKey, RecordedTime
 from extender.runtime import finish
 from extender.state.pods import WorkloadKey
 from extender.wording import one_line
@@ -31,7 +31,7 @@ _Values = Annotated[list[_Number], Field(min_length=len(FIELDS), max_length=len(
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-class Corrupt(Exception):
+class CorruptReport(Exception):
     pass
 
 
@@ -41,7 +41,7 @@ class State(BaseModel):
     day: int  # on which these periods began to be written
     id: str = Field(default_factory=lambda: secrets.token_hex(8))  # the closed days name the last they took
     writes: dict[str, int] = {}  # the last serial number of each recent process
-    counted: list[Incident] = []
+    counted: list[Occurrence] = []
 
 
 class _Period(BaseModel):
@@ -104,7 +104,7 @@ def decode_period(content: str | bytes) -> Period:
     stored = _decode(_Period, content)
     since = math.inf if stored.since is None else stored.since
     return Period(
-        Coverage(since, Counter(stored.seconds), stored.measured),
+        RecordedTime(since, Counter(stored.seconds), stored.measured),
         Rows(Counts, {WorkloadKey(*row[:3]): Counts(*row[3]) for row in stored.rows}),
         Counter({ActionKey(*row[:2], WorkloadKey(*row[2:5])): row[5] for row in stored.actions}),
     )
@@ -114,4 +114,4 @@ def _decode(shape: type[_Model], content: str | bytes) -> _Model:
     try:
         return shape.model_validate_json(content if isinstance(content, str) else gzip.decompress(content))
     except (ValueError, OSError, EOFError, zlib.error) as error:
-        raise Corrupt(one_line(error, 200)) from None
+        raise CorruptReport(one_line(error, 200)) from None

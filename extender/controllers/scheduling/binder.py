@@ -75,7 +75,7 @@ class Binder(Controller):
         in_doubt = pod.is_binding
         # The scheduler calls bind once the volumes exist.
         if pod.reservation and pod.reservation.kind is ReservationKind.VOLUME:
-            self._cluster.kept_slots.keep_for_new_volume(pod, self._clock.now())
+            self._cluster.zone_reservations.keep_for_new_volume(pod, self._clock.now())
         reserved = self._placer.reserve(pod, request.node, self._clock.now())
         on_checked()
         if not reserved.verdict.passes:
@@ -97,7 +97,7 @@ class Binder(Controller):
         now = self._clock.now()
         checks: list[Callable[[], Awaitable[object]]] = [
             *(partial(self._settle, pod) for pod in self._placer.reservations.expire(now)),
-            *(partial(self._confirm, pod) for pod in self._cluster.kept_slots.in_doubt(now)),
+            *(partial(self._confirm, pod) for pod in self._cluster.zone_reservations.in_doubt(now)),
         ]
         for check in checks:
             try:
@@ -213,7 +213,7 @@ class Binder(Controller):
     async def _confirm(self, pod: Pod) -> None:
         """By name, because a StatefulSet's next pod of that name gets the same volume."""
         info = await self._read(pod.info.namespace, pod.info.name)
-        self._cluster.kept_slots.confirm(pod, info.uid if info else None, self._clock.now())
+        self._cluster.zone_reservations.confirm(pod, info.uid if info else None, self._clock.now())
 
     def _report(self, pod: Pod, node: str, reserved: Reserved) -> None:
         fields = {

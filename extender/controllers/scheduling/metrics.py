@@ -49,7 +49,7 @@ def pod_metrics(placer: Placer) -> Iterator[Metric]:
         waiter = placer.waiting.waiters.get(pod.info.uid)
         pending[pod.settings.class_name] += 1
         waiting[pod.settings.class_name] += bool(
-            waiter and waiter.first_refused_at and (pod.has_kept_room or not pod.reservation)
+            waiter and waiter.first_refused_at and (pod.has_move_reservation or not pod.reservation)
         )
     yield family("waiting_pods", "Pending pods that the extender refused.", "class", waiting)
     yield family("pending_pods", "Our pods with no node, whatever the cause.", "class", pending)

@@ -7,7 +7,7 @@ from math import inf
 import numpy as np
 
 from extender.fair_share import in_turns
-from extender.kube.store import Section, Store
+from extender.kube.store import Store, StoredSection
 from extender.runtime import Clock, Controller, Stage
 from extender.state.cluster import Cluster
 from extender.state.pods import Pod
@@ -28,7 +28,7 @@ class PredecessorCheckpoints(Controller):
         self._cluster, self._clock = cluster, clock
         self._unrestored: _Stored = []
         self._was_read = False
-        self._section = store.add(Section("predecessors", _Stored, self._dump, self._load))
+        self._section = store.add(StoredSection("predecessors", _Stored, self._dump, self._load))
 
     async def reconcile(self) -> float:
         while self._unrestored:

@@ -6,7 +6,7 @@ import numpy as np
 import orjson
 
 from extender._native.wire import Names
-from extender.controllers.scheduling.requests import Offer
+from extender.controllers.scheduling.requests import ExtenderArgs
 from extender.evaluation.demand import REASONS, Verdict
 from extender.evaluation.evaluator import Scores, passing
 from extender.placement.placer import Filtered
@@ -22,7 +22,7 @@ _SCORED = tuple((b'{"Host":', b',"Score":%d}' % score) for score in range(INSIST
 _REFUSALS = b',"FailedAndUnresolvableNodes":{'
 
 
-def filter_reply(offer: Offer, result: Filtered) -> bytes:
+def filter_reply(offer: ExtenderArgs, result: Filtered) -> bytes:
     names, verdicts = offer.names, result.verdicts
     # The scheduler reads the reasons only when no node passes, and decoding hundreds would slow it.
     has_reasons = not result.passed or len(names) <= SMALLEST_SAMPLE
@@ -35,7 +35,7 @@ def filter_reply(offer: Offer, result: Filtered) -> bytes:
     return b'{"Nodes":{"items":%b}%b' % (items, ending)
 
 
-def placeholder_reply(offer: Offer) -> bytes:
+def placeholder_reply(offer: ExtenderArgs) -> bytes:
     """A placeholder only asks for a node. Were it bound, it would take the room that it asked for."""
     opening = b'{"NodeNames":[]' if offer.nodes is None else b'{"Nodes":{"items":[]}'
     return offer.names.join(np.zeros(len(offer.names), np.uint8), opening + _REFUSALS, _KEPT_FREE, b"}}")

@@ -29,7 +29,7 @@ _POD_IDENTITY = re.compile(
 )
 
 
-class Offer(NamedTuple):
+class ExtenderArgs(NamedTuple):
     """The body of filter and of prioritize."""
 
     pod: PodInfo
@@ -58,7 +58,7 @@ class OfferReader:
         self._pods_by_uid = pods_by_uid
         self._last: tuple[bytes, PodInfo] | None = None
 
-    def read(self, body: bytes) -> Offer:
+    def read(self, body: bytes) -> ExtenderArgs:
         cut = wire.cut_names(body)
         if cut is None:
             return decode_offer(body)
@@ -66,16 +66,16 @@ class OfferReader:
         if identity := _POD_IDENTITY.match(rest):
             pod = self._pods_by_uid.get(identity[1].decode())
             if pod and pod.resource_version == identity[2].decode():
-                return Offer(pod.info, names, None)
+                return ExtenderArgs(pod.info, names, None)
         if self._last is None or self._last[0] != rest:
             try:
                 self._last = rest, read_request_pod(orjson.loads(rest))
             except (orjson.JSONDecodeError, Malformed):
                 return decode_offer(body)  # for the fault's place in the body as it was sent
-        return Offer(self._last[1], names, None)
+        return ExtenderArgs(self._last[1], names, None)
 
 
-def decode_offer(body: bytes) -> Offer:
+def decode_offer(body: bytes) -> ExtenderArgs:
     """Reads any offer, with orjson alone."""
     request = read_object(body)
     pod = read_request_pod(request)
@@ -83,7 +83,7 @@ def decode_offer(body: bytes) -> Offer:
     if names is not None:
         if not isinstance(names, list):
             raise Malformed("NodeNames must be an array of strings")
-        return Offer(pod, _names(names, "NodeNames"), None)
+        return ExtenderArgs(pod, _names(names, "NodeNames"), None)
     if request.get("Nodes") is None:
         raise Malformed("NodeNames or Nodes is needed")
     nodes = sections(section(request, "Nodes", ""), "items", "Nodes")
@@ -92,7 +92,7 @@ def decode_offer(body: bytes) -> Offer:
     ]
     if not all(names):
         raise Malformed(f"Nodes.items[{names.index('')}].metadata.name is missing")
-    return Offer(pod, _names(names, "Nodes"), nodes)
+    return ExtenderArgs(pod, _names(names, "Nodes"), nodes)
 
 
 def _names(names: Sequence[object], where: str) -> wire.Names:

@@ -15,7 +15,7 @@ from extender.controllers.scheduling.binder import Binder, BindFailed, BindRefus
 from extender.controllers.scheduling.metrics import VerbMetrics
 from extender.controllers.scheduling.preempt import PreemptVerb
 from extender.controllers.scheduling.replies import filter_reply, placeholder_reply, prioritize_reply
-from extender.controllers.scheduling.requests import Offer, OfferReader, read_bind, read_preempt
+from extender.controllers.scheduling.requests import ExtenderArgs, OfferReader, read_bind, read_preempt
 from extender.controllers.scheduling.turns import Turns
 from extender.kube.events import Events, reference_to
 from extender.placement.placer import Filtered, Placer
@@ -127,12 +127,12 @@ class Verbs:
             return self._filter(offer)
         return self._filter_in_turn(offer)
 
-    async def _filter_in_turn(self, offer: Offer) -> bytes:
+    async def _filter_in_turn(self, offer: ExtenderArgs) -> bytes:
         await self._admit()
         await self._turns.wait_for_previous(offer.pod.uid)
         return self._filter(offer)
 
-    def _filter(self, offer: Offer) -> bytes:
+    def _filter(self, offer: ExtenderArgs) -> bytes:
         result = self._placer.filter(offer.pod, offer.names, self._clock.now(), shorten=True)
         if result.passed and result.pod.ours and not self._placer.awaits_volume(result.pod):
             self._turns.expect_bind(offer.pod.uid)
@@ -143,11 +143,11 @@ class Verbs:
         offer = self._offers.read(body)
         return self._prioritize(offer) if self._is_admitted() else self._prioritize_once_admitted(offer)
 
-    async def _prioritize_once_admitted(self, offer: Offer) -> bytes:
+    async def _prioritize_once_admitted(self, offer: ExtenderArgs) -> bytes:
         await self._admit()
         return self._prioritize(offer)
 
-    def _prioritize(self, offer: Offer) -> bytes:
+    def _prioritize(self, offer: ExtenderArgs) -> bytes:
         scores = self._placer.prioritize(offer.pod, offer.names, self._clock.now(), insist=True, lazily=True)
         return prioritize_reply(offer.names, scores)
 

@@ -30,7 +30,7 @@ class _Pass:
     unvisited: deque[str]
     samples: int  # how many the nodes had taken when it began
     unrecorded: deque[str] = field(default_factory=deque)
-    hopeless: set[Hashable] = field(default_factory=set)
+    infeasible: set[Hashable] = field(default_factory=set)
     writes: int = 0
     worked: float = 0.0
 
@@ -63,7 +63,7 @@ class Waker(Controller):
         current, annotations = self._pass, {}
         if current.unvisited:
             uid = current.unvisited.popleft()
-            if waiting.should_wake(uid, self._clock.now(), current.hopeless):
+            if waiting.should_wake(uid, self._clock.now(), current.infeasible):
                 annotations = {WOKEN_AT: format_time(self._clock.now(), "milliseconds")} | self._record_of(
                     uid
                 )

@@ -11,7 +11,7 @@ from extender.controllers.tuning.rules.loop import Loop
 from extender.controllers.tuning.rules.report import report_of
 from extender.controllers.tuning.stored import SECTIONS, OpenDecisions, Stored
 from extender.kube.events import Events, Reference
-from extender.kube.store import Section, Store
+from extender.kube.store import Store, StoredSection
 from extender.placement.placer import Reserved
 from extender.runtime import Clock, Controller, Metrics, paced
 from extender.state.pods import Pod
@@ -34,7 +34,7 @@ class AttainmentController(Controller):
         self._is_leader = False
         self._to_resume: Stored | None = None
         self._sections = [
-            store.add(Section(name, shape, partial(shape.of, loop), self._load))
+            store.add(StoredSection(name, shape, partial(shape.of, loop), self._load))
             for name, shape in SECTIONS.items()
         ]
         self._violations = metrics.counter(

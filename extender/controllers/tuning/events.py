@@ -2,8 +2,8 @@
 
 import logging
 
-from extender.controllers.tuning.rules.scopes import Change
-from extender.controllers.tuning.rules.tally import Key
+from extender.controllers.tuning.rules.scopes import TuningChange
+from extender.controllers.tuning.rules.tally import TallyKey
 from extender.kube.events import Events, Reference, Severity
 from extender.quantity import format_time
 from extender.state.decisions import Decision
@@ -23,7 +23,7 @@ class Announcer:
         self._busy_until: dict[str, float] = {}  # by namespace
 
     def violation(self, decision: Decision) -> None:
-        violation, strategy = decision.violation, Key.of(decision).strategy
+        violation, strategy = decision.violation, TallyKey.of(decision).strategy
         assert violation is not None
         fields = {
             "pod": f"{decision.namespace}/{decision.pod}",
@@ -54,7 +54,7 @@ class Announcer:
         pod = {"namespace": decision.namespace, "name": decision.pod, "uid": decision.uid}
         self._events.emit({"apiVersion": "v1", "kind": "Pod", **pod}, "Warning", "PlacementViolated", message)
 
-    def change(self, change: Change, about: Reference) -> None:
+    def change(self, change: TuningChange, about: Reference) -> None:
         log.info("adjusted the policy", extra={"change": change.kind, "detail": change.message})
         severity: Severity = "Warning" if change.kind == "switched" else "Normal"
         self._events.emit(

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from pydantic import BaseModel, ConfigDict
 
 from extender.controllers.tuning.rules.calibration import Calibrated
-from extender.controllers.tuning.rules.history import MAX_POINTS, History, Incident, Point
+from extender.controllers.tuning.rules.history import MAX_POINTS, AttainmentPoint, History, RecentViolation
 from extender.controllers.tuning.rules.loop import Loop
 from extender.controllers.tuning.rules.monitor import Monitor
-from extender.controllers.tuning.rules.scopes import Change
+from extender.controllers.tuning.rules.scopes import TuningChange
 from extender.controllers.tuning.rules.switches import Switch
-from extender.controllers.tuning.rules.tally import Key, Score, Tally
+from extender.controllers.tuning.rules.tally import Score, Tally, TallyKey
 from extender.policy.adjustments import Scope
 from extender.policy.document import Strategy
 from extender.state.decisions import Decision
@@ -47,11 +47,11 @@ class Tuning(_Section):
         loop.switches.records, loop.calibrations.records = {}, {}
 
 
-class Counts(_Section):
-    counts: list[tuple[Key, list[Score]]] = []
+class StoredTally(_Section):
+    counts: list[tuple[TallyKey, list[Score]]] = []
 
     @classmethod
-    def of(cls, loop: Loop) -> "Counts":
+    def of(cls, loop: Loop) -> "StoredTally":
         return cls.model_construct(counts=loop.tally.summary(MAX_ITEMS))
 
     def restore(self, loop: Loop) -> None:
@@ -62,9 +62,9 @@ class Counts(_Section):
 
 
 class RecentHistory(_Section):
-    course: list[tuple[Scope, list[Point]]] = []
-    changes: list[Change] = []
-    violations: list[Incident] = []
+    course: list[tuple[Scope, list[AttainmentPoint]]] = []
+    changes: list[TuningChange] = []
+    violations: list[RecentViolation] = []
 
     @classmethod
     def of(cls, loop: Loop) -> "RecentHistory":
@@ -153,10 +153,10 @@ class OpenDecisions(_Section):
                     yield Decision(at, *where, projected=projected, ranking=(), **terms._asdict())
 
 
-Stored = Tuning | Counts | RecentHistory | OpenDecisions
+Stored = Tuning | StoredTally | RecentHistory | OpenDecisions
 SECTIONS: Mapping[str, type[Stored]] = {
     "tuning": Tuning,
-    "attainment": Counts,
+    "attainment": StoredTally,
     "history": RecentHistory,
     "decisions": OpenDecisions,
 }

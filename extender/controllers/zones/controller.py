@@ -7,7 +7,7 @@ from prometheus_client import Metric
 from pydantic import FiniteFloat
 
 from extender.kube.events import Events, Reference
-from extender.kube.store import Section, Store
+from extender.kube.store import Store, StoredSection
 from extender.policy.document import Widen
 from extender.quantity import format_time
 from extender.runtime import Clock, Controller, Stage, family
@@ -30,7 +30,7 @@ class OutageDetector(Controller):
         self._cluster, self._clock = cluster, clock
         # Stored, because nothing else remembers a zone whose nodes were deleted.
         self._section = store.add(
-            Section("zones", dict[str, FiniteFloat], lambda: cluster.outages.down, self._load)
+            StoredSection("zones", dict[str, FiniteFloat], lambda: cluster.outages.down, self._load)
         )
 
     async def reconcile(self) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from extender._proto.explain_pb2 import Advice
 from extender.evaluation.demand import IDLE_SHARE, Verdict
-from extender.inspection.explain.groups import Group
+from extender.inspection.explain.groups import NodeGroup
 from extender.inspection.explain.screening import Screened, Screening
 from extender.inspection.explain.survey import Survey
 from extender.inspection.explain.tolerations import tells_state, toleration_for
@@ -44,10 +44,10 @@ _FIXES = {
 }
 
 
-def fixes_for(groups: list[Group], screening: Screening, survey: Survey) -> Iterator[Advice]:
+def fixes_for(groups: list[NodeGroup], screening: Screening, survey: Survey) -> Iterator[Advice]:
     """Slips in the pod's own rules come first, then the nodes that those rules allow."""
 
-    def rank(group: Group) -> tuple[bool, bool, bool, int]:
+    def rank(group: NodeGroup) -> tuple[bool, bool, bool, int]:
         block = group.block
         is_slip = block is not None and (
             any(map(screening.near_miss, block.taints))
@@ -99,7 +99,7 @@ def _next_refusal(index: int, screening: Screening, survey: Survey) -> str:
     return f"Another rule refuses them too ({node.info.name}: {cause})."
 
 
-def _fix_block(block: Reason, group: Group, screening: Screening, survey: Survey) -> Iterator[Advice]:
+def _fix_block(block: Reason, group: NodeGroup, screening: Screening, survey: Survey) -> Iterator[Advice]:
     node = screening.nodes[group.indices[0]]
     name = node.info.name
     gain = (
@@ -153,7 +153,7 @@ def _fix_taints(node: Screened, screening: Screening, gain: str) -> Advice:
     return Advice(text=f"{text} {gain}", example=toleration_for(*taints))
 
 
-def _fix_verdict(group: Group, screening: Screening, survey: Survey) -> Iterator[str]:
+def _fix_verdict(group: NodeGroup, screening: Screening, survey: Survey) -> Iterator[str]:
     policy, name = survey.policy, screening.names[group.indices[0]]
     if group.verdict is Verdict.CEILING:
         yield from survey.as_replacement
@@ -230,7 +230,7 @@ def _stage(pod: Pod) -> str:
     )
 
 
-def _outlook(group: Group, survey: Survey) -> str:
+def _outlook(group: NodeGroup, survey: Survey) -> str:
     after, limit = survey.pod.settings.relax_after, survey.policy.relax_limit
     if after == math.inf:
         return "Give the pod a class or an SLO that allows relaxing: its ceiling is never relaxed."
@@ -251,7 +251,7 @@ def _outlook(group: Group, survey: Survey) -> str:
     )
 
 
-def _fix_cap(group: Group, screening: Screening, survey: Survey) -> str:
+def _fix_cap(group: NodeGroup, screening: Screening, survey: Survey) -> str:
     slo, label = survey.pod.settings.slo, survey.policy.zone_label
     key = f"maxPodsPerZone of the SLO {slo.name}" if slo and slo.max_pods_per_zone else MAX_PODS_PER_ZONE_KEY
     if isinstance(slo, DiscoveredSlo) and slo.max_pods_per_zone:

@@ -15,29 +15,29 @@ from extender.simulation.diagnosis import Reason
 from extender.simulation.messages import describe_on_node, describe_reason
 
 
-class Group(NamedTuple):
+class NodeGroup(NamedTuple):
     block: Reason | None  # None for nodes that the stock filters leave
     verdict: Verdict | None  # the extender's, for those nodes
     indices: list[int]  # the best or the nearest first
     alone: int  # how many no other rule refuses
 
 
-def sort_into_groups(screening: Screening, survey: Survey) -> Iterator[Group]:
+def sort_into_groups(screening: Screening, survey: Survey) -> Iterator[NodeGroup]:
     verdicts = survey.verdicts[survey.offered]
     for verdict in map(Verdict, np.flatnonzero(np.bincount(verdicts)).tolist()):
         indices = survey.best_first(survey.offered[verdicts == verdict])
-        yield Group(None, verdict, indices, 0 if verdict.passes else len(indices))
+        yield NodeGroup(None, verdict, indices, 0 if verdict.passes else len(indices))
     is_alone = (survey.block_counts == 1) & (passing(survey.verdicts) | (not survey.is_enforced))
     for block, members in sorted(screening.groups.items(), key=lambda item: -len(item[1])):
         if block is not None:
             positions = np.array(members, np.intp)
             alone = is_alone[positions]
             indices = survey.best_first(positions[alone]) + survey.best_first(positions[~alone])
-            yield Group(block, None, indices, int(alone.sum()))
+            yield NodeGroup(block, None, indices, int(alone.sum()))
 
 
 def group_message(
-    group: Group, screening: Screening, survey: Survey, max_details: int, detailed: Collection[str]
+    group: NodeGroup, screening: Screening, survey: Survey, max_details: int, detailed: Collection[str]
 ) -> pb.NodeGroup:
     names = screening.names
     message = pb.NodeGroup(

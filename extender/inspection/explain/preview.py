@@ -15,7 +15,7 @@ def rule_verdicts(placer: Placer, evaluator: Evaluator, pod: Pod, rows: Rows) ->
     if tracked and tracked.is_binding and not placer.auditing:
         return np.where(rows == tracked.counted_row, Verdict.PASS, Verdict.BINDING_ELSEWHERE).astype(np.uint8)
     verdicts = evaluator.verdicts(rows)
-    placer.kept_room.steer(pod, evaluator.table, rows, verdicts)
+    placer.move_reservations.steer(pod, evaluator.table, rows, verdicts)
     if not placer.auditing and passing(verdicts).any() and placer.must_choose_zone(pod):
         keep_one_zone(evaluator, rows, verdicts)
     return verdicts

@@ -10,7 +10,7 @@ from extender.inspection.explain.actions import actions_about
 from extender.inspection.explain.explanation import Explanation
 from extender.inspection.explain.subject import Manifest, Subject, live_subject
 from extender.inspection.rpc.messages import action_message, decision_message, decoded
-from extender.inspection.rpc.refusals import Refusal
+from extender.inspection.rpc.refusals import RpcError
 from extender.kube.client import KubeClient
 from extender.kube.errors import ApiError
 from extender.kube.paths import object_path
@@ -44,7 +44,7 @@ class Explainer:
         for name in request.detailed_nodes:
             node = self._placer.cluster.nodes.get(name)
             if node is None or node.info is None:
-                raise Refusal(StatusCode.NOT_FOUND, f"there is no node {printable(name, 253)}")
+                raise RpcError(StatusCode.NOT_FOUND, f"there is no node {printable(name, 253)}")
         subject = await self._subject_of(request)
         async with self._turn:
             most = request.details_per_group or USUAL_DETAILS
@@ -76,7 +76,7 @@ class Explainer:
             if error.status != 404:
                 raise
         hint = await self._hint(namespace, request.pod)
-        raise Refusal(
+        raise RpcError(
             StatusCode.NOT_FOUND, f"there is no pod {request.pod} in the namespace {namespace}{hint}"
         )
 

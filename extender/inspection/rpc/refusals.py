@@ -21,7 +21,7 @@ Context = ServicerContext[Any, Any]
 LONGEST_CALL_SECONDS = 60.0
 
 
-class Refusal(Exception):
+class RpcError(Exception):
     def __init__(self, code: StatusCode, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -32,7 +32,7 @@ async def answering(context: Context, seconds: float | None = LONGEST_CALL_SECON
     try:
         async with asyncio.timeout(seconds):
             yield
-    except Refusal as refusal:
+    except RpcError as refusal:
         await context.abort(refusal.code, one_line(refusal))
     except Malformed as fault:
         await context.abort(StatusCode.INVALID_ARGUMENT, one_line(fault))

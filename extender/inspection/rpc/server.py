@@ -32,7 +32,7 @@ class CannotListen(Exception):
     """The message is the cause alone."""
 
 
-class Server(Controller):
+class GrpcServer(Controller):
     name = "grpc"
 
     def __init__(self, service: Service) -> None:

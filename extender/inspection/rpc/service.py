@@ -16,7 +16,7 @@ from extender.evaluation.live import rows_of
 from extender.inspection.explain.preview import preview_filter, preview_scores
 from extender.inspection.rpc.explaining import Explainer
 from extender.inspection.rpc.messages import decision_message, decoded, verdict_named
-from extender.inspection.rpc.refusals import Context, Refusal, answering
+from extender.inspection.rpc.refusals import Context, RpcError, answering
 from extender.inspection.rpc.watching import Readers
 from extender.placement.placer import Placer
 from extender.runtime import Clock, paced
@@ -93,7 +93,7 @@ class Service(ExtenderServicer):
 
     def _require_ready(self) -> None:
         if reason := self._why_not_ready():
-            raise Refusal(StatusCode.UNAVAILABLE, f"the extender is not ready: {reason}")
+            raise RpcError(StatusCode.UNAVAILABLE, f"the extender is not ready: {reason}")
 
     def _offer(self, request: pb.FilterRequest | pb.PrioritizeRequest) -> tuple[Pod, list[str]]:
         if not request.HasField("pod"):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from grpc import StatusCode
 
-from extender.inspection.rpc.refusals import Refusal
+from extender.inspection.rpc.refusals import RpcError
 from extender.state.decisions import Decision, DecisionLog
 
 MAX_READERS = 32
@@ -21,7 +21,7 @@ class Reader:
         self._unread: deque[Decision] = deque()
         self._room = MAX_UNREAD
         self._news = asyncio.Event()
-        self._ending: Refusal | None = None
+        self._ending: RpcError | None = None
 
     def wants(self, decision: Decision) -> bool:
         return self._namespace in ("", decision.namespace)
@@ -35,13 +35,13 @@ class Reader:
             return
         if len(self._unread) >= self._room:
             why = f"this reader fell {MAX_UNREAD} decisions behind and was dropped; watch again"
-            self.end(Refusal(StatusCode.RESOURCE_EXHAUSTED, why))
+            self.end(RpcError(StatusCode.RESOURCE_EXHAUSTED, why))
         else:
             # A copy, because the log's own may gain its violation before it is sent.
             self._unread.append(replace(decision))
             self._news.set()
 
-    def end(self, why: Refusal) -> None:
+    def end(self, why: RpcError) -> None:
         self._ending = why
         self._unread.clear()
         self._news.set()
@@ -64,7 +64,7 @@ class Readers:
     @contextmanager
     def open(self, namespace: str, backlog: int) -> Iterator[Reader]:
         if len(self._readers) >= MAX_READERS:
-            raise Refusal(StatusCode.RESOURCE_EXHAUSTED, f"{MAX_READERS} watches are open already")
+            raise RpcError(StatusCode.RESOURCE_EXHAUSTED, f"{MAX_READERS} watches are open already")
         reader = Reader(namespace)
         if backlog:
             reader.start_with(list(filter(reader.wants, self._log.entries))[-backlog:])
@@ -81,4 +81,4 @@ class Readers:
 
     def close(self) -> None:
         for reader in self._readers:
-            reader.end(Refusal(StatusCode.UNAVAILABLE, "the extender is stopping"))
+            reader.end(RpcError(StatusCode.UNAVAILABLE, "the extender is stopping"))

@@ -79,6 +79,6 @@ def _fill_loads(status: pb.NodeStatus, table: NodeTable, row: int, default: tupl
         if table.sampled_at.item(resource, row) > -math.inf:
             load.measured = in_percent(measured)
         load.in_flight, load.ceiling = in_percent(in_flight), in_percent(ceiling)
-        load.requested = in_percent(table.requested.item(resource, row) / size)
+        load.requested = in_percent(table.non_zero_requested.item(resource, row) / size)
         headroom = min(headroom, ceiling - measured - in_flight)
     return headroom

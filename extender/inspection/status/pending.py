@@ -82,7 +82,7 @@ def _diagnose(entry: pb.PendingWorkload, placer: Placer, pod: Pod, now: float) -
         )
     elif pod.reservation and pod.reservation.kind is ReservationKind.WOKEN:
         entry.cause, entry.detail = "Waits for another try", "It has been woken."
-    elif pod.reservation and pod.has_kept_room:
+    elif pod.reservation and pod.has_move_reservation:
         entry.cause, entry.detail = (
             "Waits for its room",
             f"The rebalancer keeps room for it on {pod.reservation.node}.",

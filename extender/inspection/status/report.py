@@ -8,7 +8,7 @@ from extender._proto import report_pb2 as pb
 from extender.controllers.reporting.controller import Reporter
 from extender.controllers.reporting.rules.counts import OTHERS
 from extender.controllers.reporting.rules.folding import by_namespace, fold_actions, top_rows
-from extender.controllers.reporting.rules.ledger import DAY, MAX_DAYS, Coverage, day_of
+from extender.controllers.reporting.rules.ledger import DAY, MAX_DAYS, RecordedTime, day_of
 from extender.controllers.reporting.rules.summary import Summary
 from extender.controllers.reporting.stored import date_of
 from extender.inspection.rpc.messages import timestamp
@@ -111,7 +111,7 @@ def _fill_actions(response: pb.GetReportResponse, summary: Summary, max_rows: in
         yield
 
 
-def _coverage(coverage: Coverage, seconds: int) -> pb.ReportCoverage:
+def _coverage(coverage: RecordedTime, seconds: int) -> pb.ReportCoverage:
     recorded = coverage.seconds.total()
     return pb.ReportCoverage(
         measured_seconds=coverage.measured_seconds,

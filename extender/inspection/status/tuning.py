@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from extender._proto import status_pb2 as pb
 from extender._proto.decision_pb2 import Violation
-from extender.controllers.tuning.rules.history import Incident
+from extender.controllers.tuning.rules.history import RecentViolation
 from extender.controllers.tuning.rules.report import Report, Settings
 from extender.inspection.rpc.messages import percents, timestamp
 from extender.policy.adjustments import Scope
@@ -58,7 +58,7 @@ def _settings(settings: Settings) -> pb.ClassSettings:
     )
 
 
-def _violating(incident: Incident) -> pb.ViolatingDecision:
+def _violating(incident: RecentViolation) -> pb.ViolatingDecision:
     return pb.ViolatingDecision(
         violation=Violation(at=timestamp(incident.at), cause=incident.cause, detail=incident.detail),
         decided_at=timestamp(incident.decided_at),

@@ -17,7 +17,7 @@ from extender.lab import objects
 from extender.lab.binaries import find_binary
 from extender.lab.demo import checkout
 from extender.lab.demo.checkout import NAMESPACE, REPLICAS, SERVICE
-from extender.lab.demo.stage import Stage
+from extender.lab.demo.stage import DemoCluster
 from extender.lab.demo.timeline import Moment, observe, timeline
 from extender.lab.demo.traffic import HOURS_PER_SECOND, PERIOD_DAYS, Traffic, p99
 from extender.lab.informer import Informer
@@ -30,7 +30,7 @@ _POLLS_TO_JUDGE = 3
 _INDENT = " " * 9
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoCluster) -> None:
     stage.say(
         Text.assemble(
             ("Packing saves nodes until the peak comes. ", "bold"),
@@ -80,7 +80,7 @@ def play(stage: Stage) -> None:
 
 
 class _Act:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: DemoCluster) -> None:
         lab = self._lab = stage.lab
         self._pods = stage.cleanup.enter_context(closing(Informer(lab.api, "Pod")))
         self._traffic = Traffic(self._loads, checkout.P99_MS / 1000)
@@ -160,7 +160,7 @@ class _Act:
 
         return wait_for(found, f"a {reason} Event")
 
-    def _start_prometheus(self, stage: Stage) -> str:
+    def _start_prometheus(self, stage: DemoCluster) -> str:
         registry, port = CollectorRegistry(), self._lab.free_port()
         registry.register(self._traffic)
         exporter, _ = start_http_server(port, "127.0.0.1", registry)
@@ -188,7 +188,7 @@ class _Act:
         return self._extender.metric("slo_extender_source_polls_total", source="nodes", result="ok")
 
 
-def _quote(stage: Stage, source: str, words: str) -> None:
+def _quote(stage: DemoCluster, source: str, words: str) -> None:
     width = min(stage.console.width, 100) - len(_INDENT)
     quoted = textwrap.fill(f"{source}: {words}", max(width, 1), break_on_hyphens=False)
     stage.console.print(textwrap.indent(quoted, _INDENT), style="cyan")

@@ -4,7 +4,7 @@ from rich.text import Text
 
 from extender.lab.demo import scenario
 from extender.lab.demo.comparison import Round, comparison, legend
-from extender.lab.demo.stage import Stage
+from extender.lab.demo.stage import DemoCluster
 from extender.lab.demo.survey import NodeView, survey
 from extender.lab.objects import SCHEDULER_NAME
 from extender.lab.waiting import wait_for
@@ -17,7 +17,7 @@ _MOST_ALLOCATED = {
 _DEFAULTS = {"schedulerName": "default-scheduler"}
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoCluster) -> None:
     stage.say(
         Text.assemble(
             (f"A payment service with a P99 of {scenario.P99} needs headroom. ", "bold"),
@@ -63,7 +63,7 @@ def play(stage: Stage) -> None:
     )
 
 
-def _place(stage: Stage, scheduler: str) -> list[NodeView]:
+def _place(stage: DemoCluster, scheduler: str) -> list[NodeView]:
     api = stage.lab.api
     api.create(scenario.service(scheduler))
 
@@ -74,7 +74,7 @@ def _place(stage: Stage, scheduler: str) -> list[NodeView]:
     return wait_for(all_running, f"{scheduler} to place {scenario.REPLICAS} replicas")
 
 
-def _remove(stage: Stage) -> None:
+def _remove(stage: DemoCluster) -> None:
     api = stage.lab.api
     api.delete("Deployment", scenario.SERVICE, scenario.NAMESPACE)
 

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from extender.lab import objects
 from extender.lab.client import Client
-from extender.lab.demo.stage import Stage
+from extender.lab.demo.stage import DemoCluster
 from extender.lab.metrics_api import METRICS_PATH
 from extender.lab.waiting import wait_for
 from extender.quantity import parse_millicores
@@ -23,7 +23,7 @@ _REPLICAS = len(_WORKLOADS) * len(_NODES)
 Snapshot = dict[str, tuple[int, int]]  # by node: percent of CPU in use, and pods
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoCluster) -> None:
     stage.say(
         Text.assemble(
             ("A node can heat up after its pods were placed. ", "bold"),
@@ -58,7 +58,7 @@ def play(stage: Stage) -> None:
     )
 
 
-def _set_up(stage: Stage) -> None:
+def _set_up(stage: DemoCluster) -> None:
     lab = stage.lab
     policy = yaml.safe_load(lab.api.get("ConfigMap", "slo-policy", "default")["data"]["policy.yaml"])
     policy["rebalance"] = {"enabled": True, "after": "4s", "minPodAge": "0s"}

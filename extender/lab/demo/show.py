@@ -10,7 +10,7 @@ from rich.console import Console
 from extender.lab.binaries import find_binary
 from extender.lab.cluster import Lab
 from extender.lab.demo import feedback, placement, rebalancing, scenario
-from extender.lab.demo.stage import Stage
+from extender.lab.demo.stage import DemoCluster
 from extender.lab.errors import LabError
 
 _ACTS = (placement, feedback, rebalancing)
@@ -24,7 +24,7 @@ def run_demo(console: Console, keep: bool, only_act: int | None = None) -> None:
     # Before any spinner, as a first use draws progress bars.
     for program in ("etcd", "kube-apiserver", *needed, *(["kubectl"] if keep else [])):
         find_binary(program)
-    stage = Stage(Lab(), console)
+    stage = DemoCluster(Lab(), console)
     with ExitStack() as running:
         with stage.step("Start a Kubernetes control plane on loopback"):
             lab = running.enter_context(stage.lab)
@@ -38,7 +38,7 @@ def run_demo(console: Console, keep: bool, only_act: int | None = None) -> None:
             _stay_up(stage, _commands_to_try(stage, placement in acts))
 
 
-def _commands_to_try(stage: Stage, has_payments: bool) -> list[str]:
+def _commands_to_try(stage: DemoCluster, has_payments: bool) -> list[str]:
     folders = dict.fromkeys(map(str, (find_binary("kubectl").parent, sysconfig.get_path("scripts"))))
     commands = [
         f"export KUBECONFIG={shlex.quote(str(stage.lab.kubeconfig))}",
@@ -61,7 +61,7 @@ def _commands_to_try(stage: Stage, has_payments: bool) -> list[str]:
     return [*commands, "kubectl edit configmap slo-policy"]
 
 
-def _stay_up(stage: Stage, commands: list[str]) -> None:
+def _stay_up(stage: DemoCluster, commands: list[str]) -> None:
     with suppress(KeyboardInterrupt):
         if stage.extender:
             stage.say(f"The status page is at http://127.0.0.1:{stage.extender.admin_port}/")

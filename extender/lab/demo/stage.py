@@ -9,17 +9,17 @@ from rich.console import Console
 from rich.text import Text
 
 from extender.lab.cluster import Lab
-from extender.lab.servers import Extender
+from extender.lab.servers import ExtenderProcess
 
 
 @dataclass
-class Stage:
+class DemoCluster:
     lab: Lab
     console: Console
-    extender: Extender | None = None
+    extender: ExtenderProcess | None = None
     cleanup: ExitStack = field(default_factory=ExitStack)  # closed before the lab
 
-    def start_extender(self) -> Extender:
+    def start_extender(self) -> ExtenderProcess:
         """With its scheduler. All acts share the one."""
         if self.extender is None:
             lab = self.lab

@@ -9,7 +9,7 @@ from rich.text import Text
 from extender.lab.client import Client
 from extender.lab.demo import checkout
 from extender.lab.metrics_api import METRICS_PATH
-from extender.lab.servers import Extender
+from extender.lab.servers import ExtenderProcess
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Moment:
     target: float
 
 
-def observe(api: Client, extender: Extender, title: str, strategy: str) -> Moment:
+def observe(api: Client, extender: ExtenderProcess, title: str, strategy: str) -> Moment:
     loads = checkout.loads_of(api.request("GET", f"{METRICS_PATH}/nodes")["items"])
     return Moment(
         title=title,

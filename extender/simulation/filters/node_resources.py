@@ -22,7 +22,7 @@ def check(pod: PodInfo, snapshot: Snapshot) -> Iterator[Refusal | Unknown]:
 def refuse_full(pod: PodInfo, table: NodeTable, from_devices: Container[str] = ()) -> Refusal:
     """The table must not count the pod."""
     lines = [
-        (name, wanted, table.allocatable[resource] - table.stated[resource])
+        (name, wanted, table.allocatable[resource] - table.requested[resource])
         for resource, (name, wanted) in enumerate(zip(RESOURCE_NAMES, pod.request, strict=True))
         if wanted
     ]

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from extender.controllers.protection.rules.budgets import Protection
+from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.kube.errors import ApiError
 from extender.lab import objects
 from extender.policy.discovered import source_of
@@ -143,4 +143,4 @@ async def test_a_second_slo_does_not_end_the_protection_by_the_first():
         await teams.apply(pyrra("apis", annotations={"selector": "role in (api)"}))
         pod = teams.extender.placer.cluster.pods_by_name["default"]["pay"]
         assert pod.settings.slo.is_combined
-        assert Protection(signals).budget_of(pod, 0) == 0.05
+        assert BudgetGuard(signals).budget_of(pod, 0) == 0.05

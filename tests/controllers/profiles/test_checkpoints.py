@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from extender.controllers.profiles.controller import Checkpoints
-from extender.controllers.profiles.stored import SHARDS, Corrupt, encode, restore, shard_of
+from extender.controllers.profiles.stored import SHARDS, CorruptCheckpoint, encode, restore, shard_of
 from extender.kube.client import connect
 from extender.kube.paths import ObjectName
 from extender.runtime import Clock, Metrics
@@ -105,7 +105,7 @@ async def test_a_checkpoint_opens_whole_on_a_clock_that_has_jumped(days_later):
 async def test_a_damaged_line_costs_only_its_own_workload():
     cluster = World().cluster
     lines = zlib.decompress(base64.b64decode(FIXTURE["binaryData"]["profiles"]))
-    with pytest.raises(Corrupt, match="3 of its 4"):
+    with pytest.raises(CorruptCheckpoint, match="3 of its 4"):
         await restore(
             cluster,
             zlib.compress(b'{\n5\n["a","b","c",[1,2],[500000,["x"]],[1,[]]]\n' + lines),

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from extender.controllers.protection.rules.budgets import Protection
-from extender.controllers.protection.rules.evictions import RECLAIM_TAINTS, EvictionRules, Outcome
+from extender.controllers.protection.rules.budgets import BudgetGuard
+from extender.controllers.protection.rules.evictions import RECLAIM_TAINTS, EvictionOutcome, EvictionRules
 from extender.controllers.protection.rules.holds import Hold, Holds
 from extender.policy.load import load_policy
 from extender.policy.pod_keys import ALLOW_EVICTION_KEY
@@ -31,7 +31,7 @@ class Drain(World):
         signals = Signals()
         signals.record(app, Signal.BUDGET, self.left, self.now)
         self.put(pod(app, **{"nodeName": "n", "running_since": START} | keywords))
-        rules = EvictionRules(self.cluster, Protection(signals), self.holds, self.node_load)
+        rules = EvictionRules(self.cluster, BudgetGuard(signals), self.holds, self.node_load)
         return rules.evaluate(self.cluster.pods[app], self.now, dry_run=dry_run).outcome
 
     def evict_after(self, seconds, app="pay"):
@@ -46,26 +46,26 @@ class Drain(World):
 def test_a_budget_at_or_below_protect_at_holds(left, held):
     drain = Drain()
     drain.left = left
-    assert drain.evict() is (Outcome.HELD if held else Outcome.UNPROTECTED)
+    assert drain.evict() is (EvictionOutcome.HELD if held else EvictionOutcome.UNPROTECTED)
 
 
 @pytest.mark.parametrize(
     ("keywords", "outcome"),
     [
-        ({"scheduler": "default-scheduler"}, Outcome.HELD),
-        ({"app": "other"}, Outcome.UNPROTECTED),
-        ({"running_since": None}, Outcome.UNPROTECTED),
-        ({"terminating": True}, Outcome.UNPROTECTED),
-        ({"nodeName": "deleted"}, Outcome.NODE_GOING),
-        ({"annotations": {ALLOW_EVICTION_KEY: " True\n"}}, Outcome.OVERRIDDEN),
-        ({"labels": {ALLOW_EVICTION_KEY: "true"}}, Outcome.OVERRIDDEN),
-        ({"annotations": {ALLOW_EVICTION_KEY: "false"}}, Outcome.HELD),
+        ({"scheduler": "default-scheduler"}, EvictionOutcome.HELD),
+        ({"app": "other"}, EvictionOutcome.UNPROTECTED),
+        ({"running_since": None}, EvictionOutcome.UNPROTECTED),
+        ({"terminating": True}, EvictionOutcome.UNPROTECTED),
+        ({"nodeName": "deleted"}, EvictionOutcome.NODE_GOING),
+        ({"annotations": {ALLOW_EVICTION_KEY: " True\n"}}, EvictionOutcome.OVERRIDDEN),
+        ({"labels": {ALLOW_EVICTION_KEY: "true"}}, EvictionOutcome.OVERRIDDEN),
+        ({"annotations": {ALLOW_EVICTION_KEY: "false"}}, EvictionOutcome.HELD),
     ],
 )
 def test_which_pods_pass(keywords, outcome):
     drain = Drain()
     assert drain.evict(**keywords) is outcome
-    assert bool(drain.holds.records) == (outcome is Outcome.HELD)
+    assert bool(drain.holds.records) == (outcome is EvictionOutcome.HELD)
 
 
 def tainted(key):
@@ -73,7 +73,7 @@ def tainted(key):
 
 
 def test_a_reclaimed_node_passes_but_a_voluntary_scale_down_waits():
-    assert {tainted(key).evict() for key in RECLAIM_TAINTS} == {Outcome.NODE_GOING}
+    assert {tainted(key).evict() for key in RECLAIM_TAINTS} == {EvictionOutcome.NODE_GOING}
     voluntary = (
         "node.kubernetes.io/unschedulable",
         "ToBeDeletedByClusterAutoscaler",
@@ -81,16 +81,16 @@ def test_a_reclaimed_node_passes_but_a_voluntary_scale_down_waits():
         "aws-node-termination-handler/rebalance-recommendation",
         "cloud.google.com/gke-spot",
     )
-    assert {tainted(key).evict() for key in voluntary} == {Outcome.HELD}
+    assert {tainted(key).evict() for key in voluntary} == {EvictionOutcome.HELD}
 
 
 @pytest.mark.parametrize(
     ("labels", "is_deleted", "outcome"),
     [
-        ({"karpenter.sh/capacity-type": "spot"}, True, Outcome.NODE_GOING),
-        ({"eks.amazonaws.com/capacityType": "SPOT"}, True, Outcome.NODE_GOING),
-        ({"karpenter.sh/capacity-type": "spot"}, False, Outcome.HELD),
-        ({"karpenter.sh/capacity-type": "on-demand"}, True, Outcome.HELD),
+        ({"karpenter.sh/capacity-type": "spot"}, True, EvictionOutcome.NODE_GOING),
+        ({"eks.amazonaws.com/capacityType": "SPOT"}, True, EvictionOutcome.NODE_GOING),
+        ({"karpenter.sh/capacity-type": "spot"}, False, EvictionOutcome.HELD),
+        ({"karpenter.sh/capacity-type": "on-demand"}, True, EvictionOutcome.HELD),
     ],
 )
 def test_a_pod_may_leave_a_spot_node_that_is_being_deleted(labels, is_deleted, outcome):
@@ -100,41 +100,44 @@ def test_a_pod_may_leave_a_spot_node_that_is_being_deleted(labels, is_deleted, o
 
 
 def test_a_node_that_is_not_ready_or_has_the_override_passes():
-    assert Drain(labels={ALLOW_EVICTION_KEY: "true"}).evict() is Outcome.OVERRIDDEN
+    assert Drain(labels={ALLOW_EVICTION_KEY: "true"}).evict() is EvictionOutcome.OVERRIDDEN
     drain = Drain()
     drain.change_node("n", ready=False)
-    assert drain.evict() is Outcome.NODE_GOING
+    assert drain.evict() is EvictionOutcome.NODE_GOING
 
 
 def test_neither_audit_nor_a_dry_run_starts_a_hold():
     audit, rehearsal = Drain("mode: Audit"), Drain()
-    assert (audit.evict(), rehearsal.evict(dry_run=True)) == (Outcome.WOULD_HOLD, Outcome.HELD)
+    assert (audit.evict(), rehearsal.evict(dry_run=True)) == (
+        EvictionOutcome.WOULD_HOLD,
+        EvictionOutcome.HELD,
+    )
     assert audit.holds.records == rehearsal.holds.records == {}
 
 
 def test_each_slo_is_held_for_max_hold_from_its_first_refusal():
     drain = Drain()
-    assert drain.evict_after(5 * HOUR) is Outcome.HELD
-    assert drain.evict_after(HOUR - 1) is Outcome.HELD
-    assert drain.evict_after(1) is Outcome.HOLD_SPENT
-    assert drain.evict("cart") is Outcome.HELD
+    assert drain.evict_after(5 * HOUR) is EvictionOutcome.HELD
+    assert drain.evict_after(HOUR - 1) is EvictionOutcome.HELD
+    assert drain.evict_after(1) is EvictionOutcome.HOLD_SPENT
+    assert drain.evict("cart") is EvictionOutcome.HELD
 
 
 def test_a_long_upgrade_waits_once_and_a_later_drain_waits_again():
     drain = Drain()
     drain.evict()
     drain.advance(HOUR)
-    assert {drain.evict_after(50 * 60) for _ in range(30)} == {Outcome.HOLD_SPENT}
-    assert drain.evict_after(HOUR) is Outcome.HELD
-    assert drain.evict_after(HOUR - 1) is Outcome.HELD
+    assert {drain.evict_after(50 * 60) for _ in range(30)} == {EvictionOutcome.HOLD_SPENT}
+    assert drain.evict_after(HOUR) is EvictionOutcome.HELD
+    assert drain.evict_after(HOUR - 1) is EvictionOutcome.HELD
 
 
 def test_a_recovery_arms_the_hold_again():
     drain = Drain()
     drain.evict()
-    assert drain.evict_after(HOUR) is Outcome.HOLD_SPENT
+    assert drain.evict_after(HOUR) is EvictionOutcome.HOLD_SPENT
     drain.holds.end("pay", drain.now)
-    assert drain.evict_after(1) is Outcome.HELD
+    assert drain.evict_after(1) is EvictionOutcome.HELD
 
 
 def merged(first, second, now=100):
@@ -176,7 +179,9 @@ def test_a_hold_that_is_meant_for_ever_ends_on_a_date_that_can_be_shown():
     assert format_time(holds.until("pay", START)).startswith("9999-")
 
 
-@pytest.mark.parametrize(("release", "outcome"), [("true", Outcome.HOT_NODE), ("false", Outcome.HELD)])
+@pytest.mark.parametrize(
+    ("release", "outcome"), [("true", EvictionOutcome.HOT_NODE), ("false", EvictionOutcome.HELD)]
+)
 def test_a_node_that_stays_hot_releases_a_protected_pod_only_by_choice(release, outcome):
     drain = Drain(f"protection: {{releaseOnHotNode: {release}}}\n")
     outcomes = []
@@ -185,5 +190,5 @@ def test_a_node_that_stays_hot_releases_a_protected_pod_only_by_choice(release, 
         drain.node_load.update(drain.now)
         outcomes.append(drain.evict())
         drain.advance(60)
-    assert outcomes[:5] == [Outcome.HELD] * 5
+    assert outcomes[:5] == [EvictionOutcome.HELD] * 5
     assert outcomes[-1] is outcome

@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 from extender.controllers.protection.controller import HoldController
 from extender.controllers.protection.reviewer import EvictionReviewer
-from extender.controllers.protection.rules.budgets import Protection
+from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.placement.preemption import Candidate, Preemptor
 from extender.state.signals import Origin, Signal, Signals, Tool
 from extender.usage.slo_poller import SloPoller
@@ -28,7 +28,7 @@ def test_a_held_eviction_names_it():
     holds = HoldController(world.cluster, signals, poller, store, store.clock)
     reviewer = EvictionReviewer(
         world.cluster,
-        Protection(signals),
+        BudgetGuard(signals),
         holds,
         world.cluster.node_load,
         None,
@@ -43,5 +43,7 @@ def test_a_held_eviction_names_it():
 def test_a_refused_preemption_names_it():
     world, signals = scene()
     world.put(urgent := pod("urgent", cpu="2", priority=1000))
-    result = Preemptor(world.placer, Protection(signals)).choose(urgent, {"a": Candidate(("pay",), 0)}, START)
+    result = Preemptor(world.placer, BudgetGuard(signals)).choose(
+        urgent, {"a": Candidate(("pay",), 0)}, START
+    )
     assert (result.kept, result.protected_slos) == ([], {"pay (Sloth SLO fast)"})

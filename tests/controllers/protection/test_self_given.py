@@ -1,8 +1,8 @@
 """Protection that a team gave itself ends at maxHold, and no edit renews it."""
 
-from extender.controllers.autoscaling.rules.blocks import Blocks, Holding
-from extender.controllers.protection.rules.budgets import Protection
-from extender.controllers.protection.rules.evictions import EvictionRules, Outcome
+from extender.controllers.autoscaling.rules.keeping import Holding, NodeAnnotations
+from extender.controllers.protection.rules.budgets import BudgetGuard
+from extender.controllers.protection.rules.evictions import EvictionOutcome, EvictionRules
 from extender.controllers.protection.rules.holds import Hold, Holds
 from extender.placement.preemption import Candidate, Preemptor, Veto
 from extender.policy.load import load_policy
@@ -18,7 +18,7 @@ class Squat(World):
     def __init__(self):
         super().__init__("{prometheus: {url: 'http://prometheus'}, discovery: {sloth: true}}")
         self.signals, self.holds = Signals(), Holds(HOUR)
-        self.protection = Protection(self.signals, self.holds)
+        self.protection = BudgetGuard(self.signals, self.holds)
         self.node("a", 0.1)
 
     def wait_naming(self, seconds, slo):
@@ -58,10 +58,10 @@ def test_a_preemptor_that_has_another_node_starts_no_hold():
 def test_neither_a_new_name_nor_a_feigned_recovery_renews_the_hold_of_evictions():
     world = Squat()
     world.wait_naming(0, "a")
-    assert world.eviction() is Outcome.HELD
+    assert world.eviction() is EvictionOutcome.HELD
     world.holds.end("default/sloth:a", world.now)
     world.wait_naming(HOUR, "b")
-    assert world.eviction() is Outcome.HOLD_SPENT
+    assert world.eviction() is EvictionOutcome.HOLD_SPENT
 
 
 def test_the_holds_that_0_2_0_stored_for_each_slo_become_their_namespace_s():
@@ -89,7 +89,7 @@ def test_taking_the_slo_away_for_a_moment_does_not_keep_the_node_from_the_autosc
     world = Squat()
     policy = "{prometheus: {url: 'http://p'}, discovery: {sloth: true}, autoscaler: {kind: Karpenter}}"
     world.cluster.set_policy(load_policy(policy))
-    blocks = Blocks(world.cluster, Holding(lambda pod, now: True, lambda slo, now: False))
+    blocks = NodeAnnotations(world.cluster, Holding(lambda pod, now: True, lambda slo, now: False))
 
     def is_kept():
         return any(each and each.is_blocked for each in blocks.changes({}, {}, world.now))

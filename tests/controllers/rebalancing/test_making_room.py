@@ -77,7 +77,7 @@ def test_no_more_room_is_made_for_a_pod_while_the_last_is_not_judged():
 def test_a_victim_s_replacement_does_not_take_the_room_back():
     scene = full()
     (move,) = scene.plan().steps[0].moves
-    Progress(scene.placer, scene.node_load).keep_room(move, scene.now)
+    Progress(scene.placer, scene.node_load).reserve(move, scene.now)
     scene.change(move.uid, disruption="EvictionByEvictionAPI", terminating=True)
     scene.remove(move.uid)
     scene.backgrounds["a1"] = 40

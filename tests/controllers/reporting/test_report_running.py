@@ -2,7 +2,7 @@
 
 import asyncio
 
-from extender.controllers.protection.rules.budgets import Protection
+from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.controllers.reporting.controller import BYTES_PER_SECOND
 from extender.lab import objects
 from tests.controllers.reporting.replica import Replica
@@ -67,8 +67,8 @@ async def test_from_observe_to_enforce_with_a_stop_and_a_crash_on_the_way():
 
 @in_virtual_time
 async def test_a_drain_that_retries_counts_its_pod_once_and_a_dry_run_not_at_all(monkeypatch):
-    monkeypatch.setattr(Protection, "protects", lambda *_: True)
-    monkeypatch.setattr(Protection, "budget_of", lambda *_: 0.01)
+    monkeypatch.setattr(BudgetGuard, "protects", lambda *_: True)
+    monkeypatch.setattr(BudgetGuard, "budget_of", lambda *_: 0.01)
     slo = {"name": "web", "selector": {"matchLabels": {"app": "web"}}, "errorBudget": {"query": "budget"}}
     policy = {"slos": [slo], "prometheus": {"url": "http://127.0.0.1:1"}}
     monkeypatch.setattr("extender.usage.slo_poller.SloPoller.reconcile", lambda _: asyncio.sleep(0))

@@ -13,8 +13,8 @@ from extender.kube.errors import ApiError, ApiUnreachable
 from extender.kube.events import Events
 from extender.lab import objects
 from extender.runtime import Clock, Metrics
-from extender.state.kept_slots import LONGEST_SECONDS, RECREATION_SECONDS
 from extender.state.pod_info import read_pod
+from extender.state.zone_reservations import LONGEST_SECONDS, RECREATION_SECONDS
 from tests.support.world import World, capped, pod
 
 
@@ -127,4 +127,4 @@ async def test_a_failed_bind_keeps_the_zone_of_a_volume_that_the_watch_has_not_s
     world.remove("db-0")
     rig.stored_pod = ApiError(404, "not found")
     await rig.wait(RECREATION_SECONDS + 5)
-    assert (world.passing(sibling, ["a"]), len(world.cluster.kept_slots)) == (["a"], 0)
+    assert (world.passing(sibling, ["a"]), len(world.cluster.zone_reservations)) == (["a"], 0)

@@ -7,7 +7,7 @@ import orjson
 import pytest
 from aiohttp.test_utils import RawTestServer, TestClient
 
-from extender.controllers.protection.rules.budgets import Protection
+from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.controllers.scheduling.binder import Binder
 from extender.controllers.scheduling.metrics import VerbMetrics
 from extender.controllers.scheduling.preempt import PreemptVerb
@@ -52,7 +52,7 @@ class Rig:
         events = Events(kube, metrics, Clock())
         counters = VerbMetrics(metrics)
         self.binder = Binder(self.placer, self.kube, events, counters, Clock(), lambda: True, lambda *_: None)
-        preemptor = Preemptor(self.placer, Protection(Signals()))
+        preemptor = Preemptor(self.placer, BudgetGuard(Signals()))
         preempt = PreemptVerb(self.placer, preemptor, events, metrics, Clock(), lambda _: asyncio.sleep(0))
         verbs = Verbs(
             self.placer,

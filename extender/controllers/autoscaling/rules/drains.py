@@ -81,7 +81,7 @@ class Drains:
         strictest = min(ours, key=lambda pod: pod.settings.ceiling)
         rows = rows_in(self._drained_for(strictest))
         size = table.allocatable[:, rows].T
-        takes = table.stated[:, rows].T + np.sum([pod.info.request for pod in pods], axis=0) <= size
+        takes = table.requested[:, rows].T + np.sum([pod.info.request for pod in pods], axis=0) <= size
         load = table.measured[:, rows].T + np.sum([replacement_estimate(pod) for pod in pods], axis=0)
         is_over = load > size * strictest.settings.ceiling
         return Stranded(strictest, "ceiling") if (takes.all(axis=1) & is_over.any(axis=1)).any() else None

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from extender.controllers.autoscaling.rules.misses import Misses
+from extender.controllers.autoscaling.rules.backoff import ScaleUpBackoff
 from extender.controllers.autoscaling.rules.needs import Need, for_new_node
 from extender.controllers.autoscaling.rules.placeholders import Placeholder
-from extender.controllers.autoscaling.rules.request import Outcome, Request, allowed_nodes
+from extender.controllers.autoscaling.rules.request import Request, ScaleUpOutcome, allowed_nodes
 from extender.state.cluster import Cluster
 from extender.state.pods import Pod
 
@@ -15,7 +15,7 @@ _PROVISIONING_SECONDS = 900.0
 
 class OpenRequests:
     def __init__(self, cluster: Cluster) -> None:
-        self.misses = Misses()
+        self.backoff = ScaleUpBackoff()
         self.by_pod: dict[str, Request] = {}  # by the waiting pod's UID, the oldest first
         self.awaited: dict[str, Pod] = {}  # by new node, a pod that is about to be placed there
         self._cluster = cluster
@@ -41,7 +41,7 @@ class OpenRequests:
         for uid, request in reversed(list(self.by_pod.items())):
             request.look(self._cluster)
             if has_helped := request.has_helped_its_workload():
-                self.misses.note_help(request.workload)
+                self.backoff.note_help(request.workload)
             if uid in live:
                 request.active_at = now
             elif (
@@ -54,17 +54,19 @@ class OpenRequests:
             if request.workload not in due or not self._cluster.node_load.has_source(now):
                 request.rest()
             elif not request.outcome:
-                self._judge(request, now)
+                self._evaluate(request, now)
             if request.workload in due and not request.outcome:
                 awaited |= dict.fromkeys(request.awaited, due[request.workload])
             yield
         self.awaited = awaited
 
-    def _judge(self, request: Request, now: float) -> None:
-        request.judge(self._cluster, now)
-        if request.outcome in (Outcome.TAKEN, Outcome.UNUSED):
+    def _evaluate(self, request: Request, now: float) -> None:
+        request.evaluate(self._cluster, now)
+        if request.outcome in (ScaleUpOutcome.TAKEN, ScaleUpOutcome.UNUSED):
             nodes = frozenset(node.name for node in request.new_nodes)
-            self.misses.note(request.workload, nodes, now, were_taken=request.outcome is Outcome.TAKEN)
+            self.backoff.note(
+                request.workload, nodes, now, were_taken=request.outcome is ScaleUpOutcome.TAKEN
+            )
 
     def _adopt(self, placeholder: Placeholder, now: float) -> None:
         """One that an earlier leader made. Any usable node that it does not avoid has come since."""

@@ -5,7 +5,7 @@ from enum import Enum
 
 import numpy as np
 
-from extender.controllers.autoscaling.rules.misses import key_of
+from extender.controllers.autoscaling.rules.backoff import key_of
 from extender.controllers.autoscaling.rules.needs import Need, admitting, ignoring_taints
 from extender.simulation.simulator import Simulator
 from extender.state.cluster import Cluster
@@ -19,7 +19,7 @@ _LANDING_SECONDS = 15.0
 START_UP_SECONDS = 300.0
 
 
-class Outcome(Enum):
+class ScaleUpOutcome(Enum):
     HELPED = "the new nodes have taken as many waiting pods as they can"
     TAKEN = "other pods filled the new nodes"
     UNUSED = "no waiting pod went to the new nodes"
@@ -38,7 +38,7 @@ class Request:
     known: frozenset[str]  # those that were Ready when it was made
     waiters: frozenset[str]  # the UIDs of the pods that waited then
     active_at: float  # when it last had a placeholder
-    outcome: Outcome | None = None
+    outcome: ScaleUpOutcome | None = None
     arrivals: list[Node] = field(default_factory=list)  # Ready, of the right kind, and not avoided
     awaited: frozenset[str] = frozenset()  # those of them whose taints let the pod in
     _arrived_at: dict[str, float] = field(default_factory=dict)
@@ -75,7 +75,7 @@ class Request:
         """While no pod waits, or usage is missing, the nodes have no chance to help."""
         self._arrived_at, self._usable_at = {}, {}
 
-    def judge(self, cluster: Cluster, now: float) -> None:
+    def evaluate(self, cluster: Cluster, now: float) -> None:
         """Sets the outcome once the pods have had their chance. Call `look` first."""
         self._arrived_at = {node.name: self._arrived_at.get(node.name, now) for node in self.arrivals}
         if not self.arrivals:
@@ -93,16 +93,16 @@ class Request:
         if have_settled or now - min(self._arrived_at.values()) >= START_UP_SECONDS:
             self.outcome = self._outcome(cluster)
 
-    def _outcome(self, cluster: Cluster) -> Outcome:
+    def _outcome(self, cluster: Cluster) -> ScaleUpOutcome:
         if not (new := self.new_nodes):
-            return Outcome.OUTDATED
+            return ScaleUpOutcome.OUTDATED
         landed = (pod.info.uid for node in new for pod in node.pods if pod.info.node)
         if self.has_helped_its_workload() or not self.waiters.isdisjoint(landed):
-            return Outcome.HELPED
+            return ScaleUpOutcome.HELPED
         table, pod, rows = cluster.nodes.table, self.need.pod, [node.row for node in new]
         size = table.allocatable[:, rows].T
-        is_full = (table.stated[:, rows].T + pod.info.request > size) | (
+        is_full = (table.requested[:, rows].T + pod.info.request > size) | (
             table.estimated[:, rows].T + pod.estimate > size * pod.settings.ceiling
         )
         were_taken = (is_full.any(axis=1) & (table.workload_pods[rows] > 0)).all()
-        return Outcome.TAKEN if were_taken else Outcome.UNUSED
+        return ScaleUpOutcome.TAKEN if were_taken else ScaleUpOutcome.UNUSED

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from extender.controllers.autoscaling.rules.annotations import claim_of, install_of, is_foreign
 from extender.controllers.autoscaling.rules.drains import Drains, Stranded, pods_to_move
-from extender.controllers.autoscaling.rules.marks import claim_of, install_of, is_foreign
 from extender.policy.autoscaler import KEEP_NODE_KEYS, AutoscalerKind
 from extender.state.cluster import Cluster
 from extender.state.node_info import NodeInfo
@@ -88,8 +88,8 @@ class ScaleDown:
         )
 
     def _rank(self, node: Node, info: NodeInfo, pods: list[Pod]) -> _Rank:
-        stated = self._cluster.nodes.table.stated[:, node.row].tolist()
-        requested = max(amount / max(size, 1) for amount, size in zip(stated, info.allocatable, strict=True))
+        amounts = self._cluster.nodes.table.requested[:, node.row].tolist()
+        requested = max(amount / max(size, 1) for amount, size in zip(amounts, info.allocatable, strict=True))
         return _Rank(
             is_staying=not _is_leaving(info),
             was_passed_over=node.name in self._passed_over

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from extender.controllers.autoscaling.rules.marks import FULL_PREFIX, install_of
-from extender.controllers.autoscaling.rules.misses import key_of
+from extender.controllers.autoscaling.rules.annotations import FULL_PREFIX, install_of
+from extender.controllers.autoscaling.rules.backoff import key_of
 from extender.controllers.autoscaling.rules.needs import Needs
 from extender.controllers.autoscaling.rules.open_requests import OpenRequests
 from extender.controllers.autoscaling.rules.placeholders import Placeholder, placeholders_in
@@ -65,14 +65,14 @@ class ScaleUp:
         """In the order in which they are to be made. The cluster may change at each yield."""
         cluster, policy = self._cluster, self._cluster.policy
         placeholders, passive = placeholders_in(cluster, self.namespace), why_passive(policy)
-        self.requests.misses.expire(now)
+        self.requests.backoff.expire(now)
         if passive:
             self.requests.clear()
             yield from (Remove(each, passive) for each in placeholders)
             yield from self._unlabel()
             placeholders = []
         if policy.autoscaler.kind is AutoscalerKind.NONE:
-            self.requests.misses.records = {}
+            self.requests.backoff.records = {}
             return
         due: list[Pod] = []
         for pod in list(cluster.pending):
@@ -135,7 +135,7 @@ class ScaleUp:
             if pod not in cluster.pending or workload in paused:
                 continue
             need = self._needs.need_of(pod, now, claimed[group], min(sharers[group] + 1, room))
-            if need and (pause := self.requests.misses.pause_of(workload)):
+            if need and (pause := self.requests.backoff.pause_of(workload)):
                 paused.add(workload)
                 yield Pause(pod, *pause)
             elif need:

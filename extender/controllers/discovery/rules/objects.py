@@ -17,7 +17,7 @@ _MAX_PROBLEMS = 5
 _MAX_SLOS = 100
 
 
-class Kind(NamedTuple):
+class SloKind(NamedTuple):
     api_version: str
     name: str
 
@@ -27,8 +27,8 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "sloth": Kind("sloth.slok.dev/v1", "PrometheusServiceLevel"),
-    "pyrra": Kind("pyrra.dev/v1alpha1", "ServiceLevelObjective"),
+    "sloth": SloKind("sloth.slok.dev/v1", "PrometheusServiceLevel"),
+    "pyrra": SloKind("pyrra.dev/v1alpha1", "ServiceLevelObjective"),
 }
 
 

@@ -39,7 +39,7 @@ class Combined(NamedTuple):
     pod: Mapping[str, str]  # one that has it
 
 
-class Survey:
+class SloSurvey:
     """One pass over everything. The older of two objects wins, so every replica finds the same."""
 
     def __init__(self, policy: Policy, namespaces: Mapping[str, NamespaceInfo]) -> None:

@@ -38,7 +38,7 @@ def name_of_lowest(signals: Signals, slo: Slo, now: float) -> str:
     return found[0].title if found else ""
 
 
-class Protection:
+class BudgetGuard:
     def __init__(self, signals: Signals, holds: Holds | None = None) -> None:
         self._signals, self._holds = signals, holds or Holds(math.inf)
 

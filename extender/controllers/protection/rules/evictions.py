@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from extender.controllers.protection.rules.budgets import Protection
+from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.controllers.protection.rules.holds import Holds
 from extender.policy.pod_keys import ALLOW_EVICTION_KEY
 from extender.state.cluster import Cluster
@@ -38,7 +38,7 @@ SPOT_LABELS = {
 }
 
 
-class Outcome(StrEnum):
+class EvictionOutcome(StrEnum):
     """Every one but HELD lets the eviction pass."""
 
     HELD = "held"
@@ -52,12 +52,12 @@ class Outcome(StrEnum):
 
 
 class Ruling(NamedTuple):
-    outcome: Outcome
+    outcome: EvictionOutcome
     until: float = 0.0  # when the hold is spent, if one applies
 
 
 class EvictionRules:
-    def __init__(self, cluster: Cluster, protection: Protection, holds: Holds, node_load: NodeLoad) -> None:
+    def __init__(self, cluster: Cluster, protection: BudgetGuard, holds: Holds, node_load: NodeLoad) -> None:
         self._cluster = cluster
         self._protection = protection
         self._holds = holds
@@ -67,23 +67,23 @@ class EvictionRules:
         """The first refusal starts the SLO's hold, unless it is a dry run."""
         slo = pod.settings.slo
         if slo is None or not self._protection.protects(pod, now):
-            return Ruling(Outcome.UNPROTECTED)
+            return Ruling(EvictionOutcome.UNPROTECTED)
         found = self._cluster.nodes.get(pod.info.node)
         node = found.info if found else None
         if node is None or not node.ready or _is_being_reclaimed(node):
-            return Ruling(Outcome.NODE_GOING)
+            return Ruling(EvictionOutcome.NODE_GOING)
         marks = (pod.info.annotations, pod.info.labels, node.annotations, node.labels)
         if any(each.get(ALLOW_EVICTION_KEY, "").strip().lower() == "true" for each in marks):
-            return Ruling(Outcome.OVERRIDDEN)
+            return Ruling(EvictionOutcome.OVERRIDDEN)
         if self._cluster.policy.protection.release_on_hot_node and self._node_load.is_sustained(node.name):
-            return Ruling(Outcome.HOT_NODE)
+            return Ruling(EvictionOutcome.HOT_NODE)
         if not self._cluster.policy.enforces:
             # No hold starts, or it would be spent by the time that Enforce is turned on.
-            return Ruling(Outcome.WOULD_HOLD)
+            return Ruling(EvictionOutcome.WOULD_HOLD)
         until = self._holds.until(slo.name, now)
         if not dry_run:
             self._holds.note_eviction(slo.name, now)
-        return Ruling(Outcome.HELD if now < until else Outcome.HOLD_SPENT, until)
+        return Ruling(EvictionOutcome.HELD if now < until else EvictionOutcome.HOLD_SPENT, until)
 
 
 def _is_being_reclaimed(node: NodeInfo) -> bool:

@@ -33,7 +33,7 @@ def cool(plan: Plan, overload: Overload) -> Iterator[None]:
         for pod in sorted(plan.cluster.nodes.at(row).pods, key=lambda pod: (_rank(plan, pod), pod.info.uid)):
             if best and _rank(plan, pod) > _rank(plan, best.pod):
                 break
-            if reason := plan.why_stays(pod, Cause.HOT_NODE):
+            if reason := plan.evictable(pod, Cause.HOT_NODE).refusal:
                 reasons[reason] += 1
             elif usage_of(pod)[resource] < least:
                 reasons["it uses too little to help"] += 1
@@ -46,7 +46,7 @@ def cool(plan: Plan, overload: Overload) -> Iterator[None]:
             elif best is None or option.gain > best.gain:
                 best = option
             yield
-        if best and not plan.why_stays(best.pod, Cause.HOT_NODE):
+        if best and plan.evictable(best.pod, Cause.HOT_NODE):
             plan.add_move(best, Cause.HOT_NODE, f"the node has {overload.in_words()}", resource)
             plan.steps[-1].moves[0].signal = overload.signal.value if overload.signal else None
         else:

@@ -21,6 +21,16 @@ def evicts(policy: Policy) -> bool:
     return policy.enforces and policy.rebalance.enabled and not policy.rebalance.dry_run
 
 
+@dataclass(frozen=True)
+class Evictability:
+    """True if the pod may be evicted."""
+
+    refusal: str = ""  # the same words for every pod of a kind
+
+    def __bool__(self) -> bool:
+        return not self.refusal
+
+
 @dataclass(eq=False)
 class Eligibility:
     """It remembers what it found of workloads and namespaces, so use one for one plan."""
@@ -35,9 +45,8 @@ class Eligibility:
         self._workloads: dict[WorkloadKey, tuple[str, int]] = {}
         self._has_adopted: dict[str, bool] = {}
 
-    def why_stays(self, pod: Pod, cause: Cause) -> str:
-        """Empty if the pod may be evicted. The words are the same for every pod of a kind."""
-        return (
+    def evictable(self, pod: Pod, cause: Cause) -> Evictability:
+        return Evictability(
             self._why_never(pod, cause)
             or ("" if flag_of(pod.info, MOVABLE_KEY) else self._why_unwise(pod, cause))
             or self._why_not_now(pod, cause)
@@ -108,7 +117,9 @@ class Eligibility:
         """Why its workload is not at rest, and how many of its pods are Ready."""
         assert pod.workload
         if pod.workload not in self._workloads:
-            infos = [each.info for each in self.cluster.pods_of(pod.workload) if not each.is_expected]
+            infos = [
+                each.info for each in self.cluster.pods_of(pod.workload) if not each.is_future_replacement
+            ]
             ready = sum(each.ready and not each.terminating for each in infos)
             labels = (*_REVISION_LABELS, *self.cluster.policy.revision_labels)
             if any(len({each.labels.get(label) for each in infos}) > 1 for label in labels):

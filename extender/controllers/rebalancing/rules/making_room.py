@@ -9,7 +9,7 @@ from extender.controllers.rebalancing.rules.ledger import Cause, key_of_waiting
 from extender.controllers.rebalancing.rules.plan import Plan, Step
 from extender.evaluation.demand import Verdict
 from extender.placement.placer import Placer
-from extender.placement.preemption_attempts import Departure
+from extender.placement.preemption_attempts import Victims
 from extender.simulation.simulator import Simulator
 from extender.state.pods import Pod
 
@@ -44,7 +44,7 @@ def make_room(plan: Plan, placer: Placer, pod: Pod) -> Iterator[None]:
         candidates = [
             each
             for each in cluster.nodes.at(row).pods
-            if each.info.priority < pod.info.priority and not plan.why_stays(each, Cause.MAKE_ROOM)
+            if each.info.priority < pod.info.priority and plan.evictable(each, Cause.MAKE_ROOM)
         ]
         most = min(plan.limits.max_per_node, plan.slots, len(best) or plan.slots)
         victims = _fewest(plan, node, candidates, excess, most)
@@ -58,7 +58,7 @@ def make_room(plan: Plan, placer: Placer, pod: Pod) -> Iterator[None]:
     if (
         best
         and deserves_room(placer, pod, plan.now)
-        and not any(plan.why_stays(each, Cause.MAKE_ROOM) for each in best)
+        and all(plan.evictable(each, Cause.MAKE_ROOM) for each in best)
     ):
         moves = tuple(plan.move_of(each, Cause.MAKE_ROOM) for each in best)
         for move in moves:
@@ -90,7 +90,7 @@ def _nodes_over_by(placer: Placer, pod: Pod, now: float) -> list[tuple[str, list
 
 
 def _fewest(plan: Plan, node: str, candidates: list[Pod], excess: list[float], most: int) -> list[Pod]:
-    freed = {each: Departure.of(plan.cluster, node, [each]).freed for each in candidates}
+    freed = {each: Victims.of(plan.cluster, node, [each]).freed for each in candidates}
 
     def worth(pod: Pod) -> tuple[float, str]:
         return sum(

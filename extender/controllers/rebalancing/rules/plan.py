@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from extender.controllers.rebalancing.rules.disruption_budgets import DisruptionBudgets
-from extender.controllers.rebalancing.rules.eligibility import Eligibility
+from extender.controllers.rebalancing.rules.eligibility import Eligibility, Evictability
 from extender.controllers.rebalancing.rules.ledger import Cause, Move
 from extender.controllers.rebalancing.rules.risk import gains
 from extender.policy.pod_keys import MOVABLE_KEY
@@ -52,12 +52,12 @@ class Plan:
         self.table, self._is_fresh = self.simulator.snapshot.table, self.simulator.snapshot.is_fresh(self.now)
         self.is_open = self._is_fresh & (self.table.soft_tainted == 0)
 
-    def why_stays(self, pod: Pod, cause: Cause) -> str:
+    def evictable(self, pod: Pod, cause: Cause) -> Evictability:
         if self.cluster.pods.get(pod.info.uid) is not pod or not pod.info.node:
-            return "it is not running"
+            return Evictability("it is not running")
         if pod.workload in self._moving:
-            return "a pod of its workload is being moved"
-        return self.eligibility.why_stays(pod, cause) or self.budgets.why_refused(pod)
+            return Evictability("a pod of its workload is being moved")
+        return self.eligibility.evictable(pod, cause) and Evictability(self.budgets.why_refused(pod))
 
     def best_option(self, pod: Pod, source: int, *, to_other_zone: bool = False) -> Option | str:
         """Returns why not, if there is none."""
@@ -111,7 +111,7 @@ class Plan:
             pod=info.name,
             uid=info.uid,
             source=info.node,
-            replicas=sum(not (each.info.terminating or each.is_expected) for each in siblings),
+            replicas=sum(not (each.info.terminating or each.is_future_replacement) for each in siblings),
             estimate=replacement_estimate(pod),
             at=self.now,
         )

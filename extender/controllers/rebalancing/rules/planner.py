@@ -69,19 +69,21 @@ class Planner:
         pods = [pod for move in step.moves if (pod := cluster.pods.get(move.uid))]
         if len(pods) < len(step.moves):
             return "the pod is gone"
-        if why := next(filter(None, (eligibility.why_stays(pod, first.cause) for pod in pods)), ""):
+        if why := next(filter(None, (eligibility.evictable(pod, first.cause).refusal for pod in pods)), ""):
             return why
         if first.cause is Cause.MAKE_ROOM:
             waiting, simulator = cluster.pods.get(first.waiting_uid), Simulator(cluster)
             is_needed = (
-                waiting and waiting.has_kept_room and not lets_in(simulator, waiting, first.source, [], now)
+                waiting
+                and waiting.has_move_reservation
+                and not lets_in(simulator, waiting, first.source, [], now)
             )
             if waiting and is_needed and lets_in(simulator, waiting, first.source, pods, now):
                 return ""
             return "the waiting pod no longer needs this room, or would not fit in it"
         if first.cause is Cause.HOT_NODE and not self._node_load.is_sustained(first.source):
             return "the node is no longer known to be hot"
-        expected = self._placer.kept_room.expected(first.workload)
+        expected = self._placer.move_reservations.replacement(first.workload)
         has_room = expected and self._passes(expected, pods[0], first.destination, now)
         return "" if has_room else "its destination no longer has room"
 

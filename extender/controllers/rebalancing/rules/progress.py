@@ -24,38 +24,42 @@ _NOISE = 0.02  # of a node. A smaller rise is not new load
 KEPT_SECONDS = {Cause.HOT_NODE: 60.0, Cause.ZONE_CAP: 60.0, Cause.MAKE_ROOM: 300.0}
 
 
-class Failure(NamedTuple):
+class FailedMove(NamedTuple):
     move: Move
     why: str
 
 
 class Progress:
     def __init__(self, placer: Placer, node_load: NodeLoad) -> None:
-        self._cluster, self._room, self._node_load = placer.cluster, placer.kept_room, node_load
+        self._cluster, self._reservations, self._node_load = (
+            placer.cluster,
+            placer.move_reservations,
+            node_load,
+        )
 
-    def advance(self, ledger: Ledger, now: float) -> list[Failure]:
+    def advance(self, ledger: Ledger, now: float) -> list[FailedMove]:
         failures = [
-            Failure(move, why) for move in list(ledger.moves) if (why := self._follow(ledger, move, now))
+            FailedMove(move, why) for move in list(ledger.moves) if (why := self._follow(ledger, move, now))
         ]
-        failures += self._judge(ledger, now)
+        failures += self._evaluate(ledger, now)
         ledger.forget_old(self._cluster.policy.rebalance, now)
         ledger.origins = {uid: node for uid, node in ledger.origins.items() if uid in self._cluster.pods}
         return failures
 
-    def keep_room(self, move: Move, now: float) -> None:
+    def reserve(self, move: Move, now: float) -> None:
         if move.cause is Cause.MAKE_ROOM:
             self._note_making_room(move, True)
         gone_at = now if move.gone_at is None else move.gone_at
         until = min(gone_at + KEPT_SECONDS[move.cause], move.at + MOVE_SECONDS)
-        holder = self._successor(move) or self._expect(move)
-        self._room.release(self._expected(move), now)
-        if holder and now < until and (holder.is_pending or holder.is_expected) and not holder.is_binding:
+        pod = self._successor(move) or self._describe_replacement(move)
+        self._reservations.release(self._future_replacement(move), now)
+        if pod and now < until and (pod.is_pending or pod.is_future_replacement) and not pod.is_binding:
             node, source = (move.destination, move.source) if move.destination else (move.source, "")
-            self._room.keep(holder, node, until, source)
+            self._reservations.reserve(pod, node, until, source)
 
-    def release_room(self, move: Move, now: float) -> None:
-        for holder in (self._expected(move), self._successor(move)):
-            self._room.release(holder, now)
+    def release(self, move: Move, now: float) -> None:
+        for pod in (self._future_replacement(move), self._successor(move)):
+            self._reservations.release(pod, now)
         if move.cause is Cause.MAKE_ROOM and not move.is_evicted:
             self._note_making_room(move, False)
 
@@ -75,7 +79,7 @@ class Progress:
             return ""
         successor, limits = self._successor(move), self._cluster.policy.rebalance
         if not move.is_evicted and now - move.at >= _EVICTION_SECONDS:
-            self.release_room(move, now)
+            self.release(move, now)
             ledger.moves.remove(move)
             return ""
         if move.cause is Cause.MAKE_ROOM:
@@ -90,18 +94,18 @@ class Progress:
                 ledger.origins[successor.info.uid] = move.source
         has_returned = bool(move.destination and successor and successor.info.ready) and not move.is_done
         if move.is_done:
-            self.release_room(move, now)
+            self.release(move, now)
         elif has_returned or now - move.at >= MOVE_SECONDS:
-            self.release_room(move, now)
+            self.release(move, now)
             ledger.moves.remove(move)
             if move.cause is Cause.MAKE_ROOM and successor:
                 ledger.back_off(key_of_waiting(successor), limits, now)
             return f"{why}. The next try is in {duration(ledger.back_off(key, limits, now))} at the earliest"
         else:
-            self.keep_room(move, now)
+            self.reserve(move, now)
         return ""
 
-    def _judge(self, ledger: Ledger, now: float) -> Iterator[Failure]:
+    def _evaluate(self, ledger: Ledger, now: float) -> Iterator[FailedMove]:
         """A node's moves are judged together, by the first sample that can no longer hold their pods."""
         for source in dict.fromkeys(move.source for move in ledger.moves):
             moves = [move for move in ledger.moves if move.source == source]
@@ -113,7 +117,7 @@ class Progress:
             overload, first = self._node_load.overloads.get(source), moves[0]
             if first.cause is Cause.HOT_NODE and overload and _is_as_hot(overload, moves):
                 seconds = ledger.back_off(source, self._cluster.policy.rebalance, now)
-                yield Failure(
+                yield FailedMove(
                     first, f"the node's load did not fall. It is left alone for {duration(seconds)}"
                 )
             else:
@@ -133,34 +137,32 @@ class Progress:
         others = [
             pod
             for pod in self._cluster.pods_of(move.workload)
-            if pod.info.uid != move.uid and not (pod.info.terminating or pod.is_expected)
+            if pod.info.uid != move.uid and not (pod.info.terminating or pod.is_future_replacement)
         ]
         if len(others) < move.replicas:
             return None
         return max(
             others,
             key=lambda pod: (
-                pod.has_kept_room,
+                pod.has_move_reservation,
                 pod.replaces == move.uid,
                 not pod.info.ready,
                 pod.stage_since,
             ),
         )
 
-    def _expected(self, move: Move) -> Pod | None:
-        return self._room.expected(move.workload) if move.destination else None
+    def _future_replacement(self, move: Move) -> Pod | None:
+        return self._reservations.replacement(move.workload) if move.destination else None
 
-    def _expect(self, move: Move) -> Pod | None:
+    def _describe_replacement(self, move: Move) -> Pod | None:
         """After a failover the evicted pod may be gone, and then a sibling shows what is to come."""
-        like = self._expected(move) or self._cluster.pods.get(move.uid)
+        like = self._future_replacement(move) or self._cluster.pods.get(move.uid)
         like = like or next(iter(self._cluster.pods_of(move.workload)), None)
         if like is None or not move.destination:
             return None
-        expected = self._room.expect(move.workload, like.info, move.pod)
-        expected.expected = expected.expected._replace(
-            estimate=move.estimate, unstated_estimate=move.estimate
-        )
-        return expected
+        new = self._reservations.future_replacement(move.workload, like.info, move.pod)
+        new.expected = new.expected._replace(estimate=move.estimate, unstated_estimate=move.estimate)
+        return new
 
 
 def _is_as_hot(overload: Overload, moves: list[Move]) -> bool:

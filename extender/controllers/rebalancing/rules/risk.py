@@ -22,8 +22,8 @@ def gains(table: NodeTable, pod: Pod, source: int, destinations: Rows, now: floa
     found = np.zeros(len(destinations))
     for resource, used in zip(RESOURCES, usage_of(pod), strict=True):
         load = table.measured[resource, rows] + table.in_flight[resource, rows]
-        unexplained = np.maximum(load - table.explained[resource, rows], 0)
-        loads = np.column_stack([load, table.forecast[rows, resource][:, hours] + unexplained[:, None]])
+        not_forecast = np.maximum(load - table.forecast_now[resource, rows], 0)
+        loads = np.column_stack([load, table.forecast[rows, resource][:, hours] + not_forecast[:, None]])
         forecast, sizes = pod.forecasts[resource], table.allocatable[resource, rows, None]
         own = np.append(used, forecast.hours[hours] if forecast else np.full(HOURS_A_DAY, used))
         after = loads + own

@@ -47,13 +47,13 @@ def restore_cap(plan: Plan, workloads: list[WorkloadKey]) -> Iterator[None]:
         return
     best: Option | None = None
     for pod in [pod for workload in workloads for pod in cluster.pods_of(workload)]:
-        row = None if plan.why_stays(pod, Cause.ZONE_CAP) else plan.fresh_row(pod.info.node)
+        row = plan.fresh_row(pod.info.node) if plan.evictable(pod, Cause.ZONE_CAP) else None
         if row is not None and pod.info.node not in plan.resting_nodes and _is_over_cap(plan, pod):
             option = plan.best_option(pod, row, to_other_zone=True)
             if isinstance(option, Option) and (best is None or option.gain > best.gain):
                 best = option
         yield
-    if best and not plan.why_stays(best.pod, Cause.ZONE_CAP):
+    if best and plan.evictable(best.pod, Cause.ZONE_CAP):
         zone = cluster.nodes.topology.zone_names[plan.table.zone[best.source]]
         plan.add_move(
             best, Cause.ZONE_CAP, f"the zone {zone} has more of its group's pods than the zone cap allows"

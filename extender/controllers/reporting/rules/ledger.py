@@ -29,7 +29,7 @@ class PeriodKey(NamedTuple):
     enforced: bool
 
 
-class Incident(NamedTuple):
+class Occurrence(NamedTuple):
     """Counted once, however often it is retried and whichever replica sees it."""
 
     uid: str
@@ -38,12 +38,12 @@ class Incident(NamedTuple):
 
 
 @dataclass(eq=False)
-class Coverage:
+class RecordedTime:
     since: float = math.inf  # when a leader first recorded
     seconds: Counter[str] = field(default_factory=Counter)  # with a leader, by mode
     measured_seconds: int = 0  # of those, with usage data
 
-    def add(self, other: "Coverage") -> None:
+    def add(self, other: "RecordedTime") -> None:
         self.since = min(self.since, other.since)
         self.seconds.update(other.seconds)
         self.measured_seconds += other.measured_seconds
@@ -53,7 +53,7 @@ class Coverage:
 class Period:
     """The part of one day that was spent in Enforce, or the part that was not."""
 
-    coverage: Coverage = field(default_factory=Coverage)
+    coverage: RecordedTime = field(default_factory=RecordedTime)
     rows: Rows = field(default_factory=lambda: Rows(Counts))
     actions: Counter[ActionKey] = field(default_factory=Counter)
 
@@ -70,14 +70,14 @@ class Period:
 
 
 @dataclass(eq=False)
-class Ledger:
+class ReportLedger:
     periods: defaultdict[PeriodKey, Period] = field(default_factory=lambda: defaultdict(Period))
-    incidents: dict[Incident, tuple[PeriodKey, WorkloadKey]] = field(default_factory=dict)
+    incidents: dict[Occurrence, tuple[PeriodKey, WorkloadKey]] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.periods or self.incidents)
 
-    def parts(self, counted: dict[Incident, None]) -> Iterator[tuple[PeriodKey, Period]]:
+    def parts(self, counted: dict[Occurrence, None]) -> Iterator[tuple[PeriodKey, Period]]:
         """Its periods, then a small one for each incident that is new to `counted`, which gains it."""
         yield from list(self.periods.items())
         for incident, (key, workload) in list(self.incidents.items()):
@@ -85,7 +85,7 @@ class Ledger:
                 counted[incident] = None
                 yield key, _period_of(incident, workload)
 
-    def add(self, other: "Ledger", today: int) -> Iterator[None]:
+    def add(self, other: "ReportLedger", today: int) -> Iterator[None]:
         """The sum is bounded, however long it cannot be stored."""
         self.incidents = other.incidents | self.incidents
         for incident in list(self.incidents)[MAX_INCIDENTS:]:
@@ -100,5 +100,5 @@ class Ledger:
                 yield from self.periods[key].fold(_MAX_UNSAVED_ROWS if key.day == today else MAX_ROWS)
 
 
-def _period_of(incident: Incident, workload: WorkloadKey) -> Period:
+def _period_of(incident: Occurrence, workload: WorkloadKey) -> Period:
     return Period(rows=Rows(Counts, {workload: Counts(**{incident.field: 1})}))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from extender.controllers.reporting.rules.counts import OTHERS, ActionKey, Counts, rest_of
-from extender.controllers.reporting.rules.ledger import DAY, Incident, Ledger, PeriodKey, day_of
+from extender.controllers.reporting.rules.ledger import DAY, Occurrence, PeriodKey, ReportLedger, day_of
 from extender.evaluation.demand import Verdict
 from extender.policy.document import Mode
 from extender.state.actions import Action
@@ -24,16 +24,16 @@ class Recorder:
     """Times are whole seconds, as a pod's creation time is."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.ledger = Ledger()
+        self.ledger = ReportLedger()
         self.has_news = False  # the ledger holds more than the passing of time
         self.sampled_at: int | None = None  # None unless this replica leads
         self._cluster = cluster
         self._mode = cluster.policy.mode  # at the last sample
-        self._held: set[Incident] = set()  # on one day
+        self._held: set[Occurrence] = set()  # on one day
         self._held_day = 0
 
-    def take(self) -> Ledger:
-        taken, self.ledger, self.has_news = self.ledger, Ledger(), False
+    def take(self) -> ReportLedger:
+        taken, self.ledger, self.has_news = self.ledger, ReportLedger(), False
         return taken
 
     def decided(self, decision: Decision) -> None:
@@ -53,13 +53,13 @@ class Recorder:
             _count_wait(counts, pod, now if self.sampled_at is None else self.sampled_at, now)
 
     def refused(self, pod: Pod, now: float) -> None:
-        self._note(Incident(pod.info.uid, "refused"), pod, now)
+        self._note(Occurrence(pod.info.uid, "refused"), pod, now)
 
     def eviction_held(self, pod: Pod, now: float) -> None:
         if self._held_day != day_of(now):
             self._held, self._held_day = set(), day_of(now)
         field = "held" if self._cluster.policy.enforces else "would_hold"
-        if (incident := Incident(pod.info.uid, field, self._held_day)) not in self._held:
+        if (incident := Occurrence(pod.info.uid, field, self._held_day)) not in self._held:
             self._held.add(incident)
             self._note(incident, pod, now)
 
@@ -74,7 +74,7 @@ class Recorder:
         period.actions[ActionKey(action.reason, action.dry_run, subject)] += 1
         self.has_news = True
 
-    def may_recur(self, incident: Incident, now: float) -> bool:
+    def may_recur(self, incident: Occurrence, now: float) -> bool:
         if incident.day is not None:
             return incident.day >= day_of(now)
         pod = self._cluster.pods.get(incident.uid)
@@ -133,7 +133,7 @@ class Recorder:
                 else:
                     counts.unmeasured_pod_seconds += seconds
 
-    def _note(self, incident: Incident, pod: Pod, now: float) -> None:
+    def _note(self, incident: Occurrence, pod: Pod, now: float) -> None:
         key = PeriodKey(day_of(now), self._cluster.policy.enforces)
         self.ledger.incidents.setdefault(incident, (key, _workload_of(pod)))
         self.has_news = True

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from extender.controllers.reporting.rules.counts import ActionKey, Counts, Rows
-from extender.controllers.reporting.rules.ledger import Coverage, Period, PeriodKey
+from extender.controllers.reporting.rules.ledger import Period, PeriodKey, RecordedTime
 
 
 @dataclass(eq=False)
 class Total:
-    coverage: Coverage = field(default_factory=Coverage)
+    coverage: RecordedTime = field(default_factory=RecordedTime)
     counts: Counts = field(default_factory=Counts)
 
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from extender.controllers.tuning.rules.scopes import (
     WINDOWS_OF_CAUTION,
-    Change,
-    Evidence,
+    Attainments,
+    TuningChange,
     ceiling_of,
     scope_class,
     title,
 )
-from extender.controllers.tuning.rules.tally import Key
+from extender.controllers.tuning.rules.tally import TallyKey
 from extender.policy.adjustments import Scope
 from extender.policy.document import PodClass, Policy, Strategy
 from extender.wording import percent
@@ -55,7 +55,7 @@ class Calibrations:
             if record.configured == _configured(policy, record.scope)
         ]
 
-    def reconcile(self, policy: Policy, now: float) -> Iterator[Change]:
+    def reconcile(self, policy: Policy, now: float) -> Iterator[TuningChange]:
         """An edit of a class's own values starts it afresh from them."""
         for scope, record in list(self.records.items()):
             configured = _configured(policy, scope)
@@ -67,11 +67,11 @@ class Calibrations:
                 del self.records[scope]
             if record.effective != record.configured:
                 message = f"{title(scope)} is no longer calibrated, after an edit of the policy."
-                yield Change(now, scope, "calibrated", message)
+                yield TuningChange(now, scope, "calibrated", message)
 
     def review(
-        self, policy: Policy, evidence: Evidence, switched: Collection[Scope], now: float
-    ) -> Iterator[Change]:
+        self, policy: Policy, evidence: Attainments, switched: Collection[Scope], now: float
+    ) -> Iterator[TuningChange]:
         for scope, keys in evidence.keys.items() if policy.calibration.enabled else ():
             pod_class = scope_class(policy, scope) if scope.kind == "class" else None
             if pod_class is None:
@@ -85,8 +85,8 @@ class Calibrations:
                 yield from self._step(policy, evidence, record, keys, now)
 
     def _step(
-        self, policy: Policy, evidence: Evidence, record: Calibrated, keys: list[Key], now: float
-    ) -> Iterator[Change]:
+        self, policy: Policy, evidence: Attainments, record: Calibrated, keys: list[TallyKey], now: float
+    ) -> Iterator[TuningChange]:
         rules, scope = policy.attainment, record.scope
         score = evidence.tally.score(keys, since=record.at)
         if score.decisions < rules.min_decisions:
@@ -122,7 +122,7 @@ class Calibrations:
             f"attainment was {score}, {verdict}."
         )
         self.records[scope] = Calibrated(scope, record.configured, after, now, tightened_at, reason)
-        yield Change(now, scope, "calibrated", reason)
+        yield TuningChange(now, scope, "calibrated", reason)
 
 
 def _configured(policy: Policy, scope: Scope) -> Knobs | None:

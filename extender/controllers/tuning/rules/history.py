@@ -4,7 +4,7 @@ from collections import deque
 from itertools import islice
 from typing import NamedTuple
 
-from extender.controllers.tuning.rules.scopes import Change
+from extender.controllers.tuning.rules.scopes import TuningChange
 from extender.policy.adjustments import Scope
 from extender.state.decisions import Decision, Violation
 
@@ -13,14 +13,14 @@ MAX_ENTRIES = 50
 _MAX_OF_ONE_BURST = 5
 
 
-class Point(NamedTuple):
+class AttainmentPoint(NamedTuple):
     """It stands until the next."""
 
     at: float
     attainment: float | None  # None with no decision in the window
 
 
-class Incident(NamedTuple):
+class RecentViolation(NamedTuple):
     at: float
     decided_at: float
     namespace: str
@@ -36,9 +36,9 @@ class Incident(NamedTuple):
 
 class History:
     def __init__(self) -> None:
-        self.course: dict[Scope, list[Point]] = {}
-        self.changes: deque[Change] = deque(maxlen=MAX_ENTRIES)
-        self.violations: deque[Incident] = deque(maxlen=MAX_ENTRIES)
+        self.course: dict[Scope, list[AttainmentPoint]] = {}
+        self.changes: deque[TuningChange] = deque(maxlen=MAX_ENTRIES)
+        self.violations: deque[RecentViolation] = deque(maxlen=MAX_ENTRIES)
 
     def note_violation(self, decision: Decision, violation: Violation) -> None:
         """One crossing can cost hundreds of decisions, which must not push out all the rest."""
@@ -48,14 +48,14 @@ class History:
             where = decision.namespace, decision.pod, decision.node
             scope = decision.class_name, decision.slo, decision.canary
             what = violation.cause, violation.detail, decision.follows
-            self.violations.append(Incident(violation.at, decision.at, *where, *scope, *what))
+            self.violations.append(RecentViolation(violation.at, decision.at, *where, *scope, *what))
 
     def note_attainment(self, values: dict[Scope, float | None], now: float, oldest: float) -> None:
         for scope in values.keys() | self.course.keys():
             points, value = self.course.setdefault(scope, []), values.get(scope)
             value = None if value is None else round(value, 4)
             if value != (points[-1].attainment if points else None):
-                points.append(Point(round(now, 1), value))
+                points.append(AttainmentPoint(round(now, 1), value))
             while len(points) > 1 and points[1].at <= oldest:
                 del points[0]
             if len(points) > MAX_POINTS:
@@ -64,7 +64,7 @@ class History:
                 del self.course[scope]
 
 
-def _thin(points: list[Point]) -> None:
+def _thin(points: list[AttainmentPoint]) -> None:
     """Of the two nearest points the lower stays, so that no dip is lost."""
     index = min(range(len(points) - 2), key=lambda index: points[index + 1].at - points[index].at)
     pair = points[index : index + 2]

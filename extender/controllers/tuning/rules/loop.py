@@ -6,9 +6,9 @@ from extender.controllers.tuning.rules.calibration import Calibrations
 from extender.controllers.tuning.rules.departures import Departures
 from extender.controllers.tuning.rules.history import History
 from extender.controllers.tuning.rules.monitor import Monitor
-from extender.controllers.tuning.rules.scopes import WINDOWS_OF_CAUTION, Change, Evidence
+from extender.controllers.tuning.rules.scopes import WINDOWS_OF_CAUTION, Attainments, TuningChange
 from extender.controllers.tuning.rules.switches import Switches
-from extender.controllers.tuning.rules.tally import Key, Tally
+from extender.controllers.tuning.rules.tally import Tally, TallyKey
 from extender.placement.placer import Reserved
 from extender.policy.adjustments import Adjustments
 from extender.state.cluster import Cluster
@@ -58,7 +58,7 @@ class Loop:
             weight=settings.violation_weight,
             follows=self.departures.answered_by(pod, now),
         )
-        self.tally.count(Key.of(decision), now, policy.attainment.window)
+        self.tally.count(TallyKey.of(decision), now, policy.attainment.window)
         self.monitor.follow(decision)
         self.log.add(decision)
 
@@ -67,12 +67,12 @@ class Loop:
         for finding in self.monitor.check(now):
             if finding:
                 decision, violation = finding
-                self.tally.charge(Key.of(decision), decision.at, decision.weight)
+                self.tally.charge(TallyKey.of(decision), decision.at, decision.weight)
                 self.history.note_violation(decision, violation)
                 self.log.violate(decision, violation)
             yield finding[0] if finding else None
 
-    def review(self, now: float) -> list[Change]:
+    def review(self, now: float) -> list[TuningChange]:
         """Acts on attainment. In Audit it only follows edits of the policy."""
         policy = self.cluster.policy
         evidence = self._evidence(now)
@@ -103,7 +103,7 @@ class Loop:
         )
         self.cluster.set_adjustments(adjustments)
 
-    def _evidence(self, now: float) -> Evidence:
+    def _evidence(self, now: float) -> Attainments:
         window = self.cluster.policy.attainment.window
         self.tally.expire(now - window)
         missing = self.monitor.unread_slos() | ({_USAGE} if self.monitor.is_blind else set())
@@ -118,4 +118,4 @@ class Loop:
             for scope, keys in (by_scope.items() if self._doubt_seconds else ())
             if _USAGE in self._doubt_seconds or any(key.slo in self._doubt_seconds for key in keys)
         }
-        return Evidence(self.tally, by_scope, doubtful)
+        return Attainments(self.tally, by_scope, doubtful)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from extender.controllers.tuning.rules.calibration import Knobs
-from extender.controllers.tuning.rules.history import Incident, Point
+from extender.controllers.tuning.rules.history import AttainmentPoint, RecentViolation
 from extender.controllers.tuning.rules.loop import Loop
-from extender.controllers.tuning.rules.scopes import Change, classes_of
+from extender.controllers.tuning.rules.scopes import TuningChange, classes_of
 from extender.controllers.tuning.rules.switches import Switch
 from extender.policy.adjustments import Scope
 from extender.policy.document import Strategy
@@ -40,9 +40,9 @@ class Report(NamedTuple):
     rows: list[Row]
     classes: list[ClassReport]
     switches: dict[Switch, str]  # with the reason for each
-    course: dict[Scope, list[Point]]  # by class. This and the next two are oldest first.
-    changes: list[Change]
-    violations: list[Incident]
+    course: dict[Scope, list[AttainmentPoint]]  # by class. This and the next two are oldest first.
+    changes: list[TuningChange]
+    violations: list[RecentViolation]
 
 
 def report_of(loop: Loop, now: float) -> Report:

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from extender.controllers.tuning.rules.tally import Key, Tally
+from extender.controllers.tuning.rules.tally import Tally, TallyKey
 from extender.policy.adjustments import Scope
 from extender.policy.document import PodClass, Policy
 
@@ -10,16 +10,16 @@ from extender.policy.document import PodClass, Policy
 WINDOWS_OF_CAUTION = 7
 
 
-class Change(NamedTuple):
+class TuningChange(NamedTuple):
     at: float
     scope: Scope
     kind: Literal["switched", "returned", "calibrated"]
     message: str
 
 
-class Evidence(NamedTuple):
+class Attainments(NamedTuple):
     tally: Tally
-    keys: dict[Scope, list[Key]]
+    keys: dict[Scope, list[TallyKey]]
     # Scopes that have lacked data lately. Without data no violation is found, so attainment reads too high.
     doubtful: set[Scope]
 

@@ -9,7 +9,13 @@ So in 7 windows a scope changes at most three times by itself, however the load 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from extender.controllers.tuning.rules.scopes import WINDOWS_OF_CAUTION, Change, Evidence, scope_class, title
+from extender.controllers.tuning.rules.scopes import (
+    WINDOWS_OF_CAUTION,
+    Attainments,
+    TuningChange,
+    scope_class,
+    title,
+)
 from extender.controllers.tuning.rules.tally import Score
 from extender.policy.adjustments import Scope
 from extender.policy.amounts import show_duration
@@ -60,18 +66,18 @@ class Switches:
             and any(_strategy(policy, name, switch.scope) is switch.strategy for name in switch.classes)
         ]
 
-    def reconcile(self, policy: Policy, now: float) -> Iterator[Change]:
+    def reconcile(self, policy: Policy, now: float) -> Iterator[TuningChange]:
         """Ends the switches that an edit has left without a purpose."""
         in_force = {switch.scope for switch in self.in_force(policy)}
         for scope, switch in list(self.records.items()):
             if switch.ended_at is None and scope not in in_force:
                 self.records[scope] = replace(switch, ended_at=now)
                 message = f"{title(scope)} is no longer switched to Spread, after an edit of the policy."
-                yield Change(now, scope, "returned", message)
+                yield TuningChange(now, scope, "returned", message)
             elif switch.ended_at and now - switch.ended_at > WINDOWS_OF_CAUTION * policy.attainment.window:
                 del self.records[scope]
 
-    def review(self, policy: Policy, evidence: Evidence, now: float) -> Iterator[Change]:
+    def review(self, policy: Policy, evidence: Attainments, now: float) -> Iterator[TuningChange]:
         slos = {slo.name for slo in policy.slos}
         for scope in evidence.keys if policy.attainment.auto_switch else ():
             record = self.records.get(scope)
@@ -81,8 +87,8 @@ class Switches:
                 yield from self._consider_switch(policy, evidence, scope, now)
 
     def _consider_switch(
-        self, policy: Policy, evidence: Evidence, scope: Scope, now: float
-    ) -> Iterator[Change]:
+        self, policy: Policy, evidence: Attainments, scope: Scope, now: float
+    ) -> Iterator[TuningChange]:
         rules, earlier = policy.attainment, self.records.get(scope)
         for strategy in (Strategy.BINPACK, Strategy.MOST_REQUESTED):
             keys = [
@@ -97,12 +103,12 @@ class Switches:
                 classes = tuple(sorted({key.class_name for key in keys}))
                 is_final = earlier is not None and earlier.on_trial
                 switch = self.records[scope] = Switch(scope, strategy, classes, now, score, is_final)
-                yield Change(now, scope, "switched", switch.reason(policy))
+                yield TuningChange(now, scope, "switched", switch.reason(policy))
                 return
 
     def _consider_return(
-        self, policy: Policy, evidence: Evidence, switch: Switch, now: float
-    ) -> Iterator[Change]:
+        self, policy: Policy, evidence: Attainments, switch: Switch, now: float
+    ) -> Iterator[TuningChange]:
         rules, scope, until = policy.attainment, switch.scope, switch.held_until(policy)
         if until is None or now < until or scope in evidence.doubtful:
             return
@@ -114,7 +120,7 @@ class Switches:
                 f"{title(scope)} returns to {switch.strategy}: the hold is over, and attainment under Spread "
                 f"is {score}. If {switch.strategy} misses the target again, the next switch stays."
             )
-            yield Change(now, scope, "returned", message)
+            yield TuningChange(now, scope, "returned", message)
 
 
 def _strategy(policy: Policy, class_name: str, scope: Scope) -> Strategy | None:

@@ -14,14 +14,14 @@ _BUCKETS_PER_WINDOW = 48
 _TOLERANCE = 1e-9
 
 
-class Key(NamedTuple):
+class TallyKey(NamedTuple):
     class_name: str
     slo: str
     strategy: str
     canary: bool
 
     @classmethod
-    def of(cls, decision: Decision) -> "Key":
+    def of(cls, decision: Decision) -> "TallyKey":
         strategy = AUDIT if decision.audit else decision.strategy.value
         return cls(decision.class_name, decision.slo, strategy, decision.canary)
 
@@ -63,10 +63,10 @@ class Tally:
     """A violation counts at its decision's time, so the two leave the window together."""
 
     def __init__(self) -> None:
-        self._buckets: dict[Key, list[Score]] = {}  # oldest first
-        self._totals: dict[Key, Score] = {}  # a cache
+        self._buckets: dict[TallyKey, list[Score]] = {}  # oldest first
+        self._totals: dict[TallyKey, Score] = {}  # a cache
 
-    def count(self, key: Key, at: float, window: float) -> None:
+    def count(self, key: TallyKey, at: float, window: float) -> None:
         buckets, second = self._buckets.setdefault(key, []), math.floor(at)
         if not buckets or second - buckets[-1].first >= window / _BUCKETS_PER_WINDOW:
             buckets.append(Score(second, second, 0, 0, 0.0))
@@ -76,7 +76,7 @@ class Tally:
         buckets[-1] = Score(first, last, newest.decisions + 1, newest.violations, newest.cost)
         self._totals.pop(key, None)
 
-    def charge(self, key: Key, at: float, weight: float) -> None:
+    def charge(self, key: TallyKey, at: float, weight: float) -> None:
         buckets = self._buckets.get(key, [])
         index = bisect_right(buckets, at, key=attrgetter("first")) - 1
         if index >= 0 and (bucket := buckets[index]).violations < bucket.decisions:
@@ -92,18 +92,18 @@ class Tally:
             if not self._buckets[key]:
                 del self._buckets[key]
 
-    def score(self, keys: Iterable[Key], since: float = 0) -> Score:
+    def score(self, keys: Iterable[TallyKey], since: float = 0) -> Score:
         """A bucket that began before `since` is left out whole."""
         return total(score for key in keys if (score := self._score(key, math.floor(since))).decisions)
 
-    def by_scope(self) -> dict[Scope, list[Key]]:
-        keys: dict[Scope, list[Key]] = {}
+    def by_scope(self) -> dict[Scope, list[TallyKey]]:
+        keys: dict[Scope, list[TallyKey]] = {}
         for key in self._buckets:
             for scope in key.scopes():
                 keys.setdefault(scope, []).append(key)
         return keys
 
-    def summary(self, limit: int) -> list[tuple[Key, list[Score]]]:
+    def summary(self, limit: int) -> list[tuple[TallyKey, list[Score]]]:
         """At most `limit` buckets: neighbours are merged, and only then are the least used keys left out."""
         keys = sorted(self._buckets, key=lambda key: -self._score(key).decisions)[:limit]
         summary = []
@@ -113,13 +113,13 @@ class Tally:
             summary.append((key, [total(buckets[at : at + run]) for at in range(0, len(buckets), run)]))
         return summary
 
-    def absorb(self, summary: Iterable[tuple[Key, list[Score]]]) -> None:
+    def absorb(self, summary: Iterable[tuple[TallyKey, list[Score]]]) -> None:
         for key, buckets in summary:
             if sound := [each for each in buckets if 0 <= each.cost <= each.violations <= each.decisions > 0]:
                 self._buckets[key] = sorted([*sound, *self._buckets.get(key, ())])
                 self._totals.pop(key, None)
 
-    def _score(self, key: Key, since: int = 0) -> Score:
+    def _score(self, key: TallyKey, since: int = 0) -> Score:
         buckets = self._buckets[key]
         if since > buckets[0].first:
             return total(buckets[bisect_right(buckets, since - 1, key=attrgetter("first")) :])

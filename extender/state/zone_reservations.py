@@ -27,7 +27,7 @@ class _Slot:
         return heir if heir and (self.uid in ("", heir.info.uid) or heir.is_pending) else None
 
 
-class KeptSlots:
+class ZoneReservations:
     def __init__(self, pods_by_name: PodsByName) -> None:
         self._pods_by_name = pods_by_name
         self._slots: dict[GroupKey, dict[str, _Slot]] = {}
@@ -74,7 +74,7 @@ class KeptSlots:
                 else:
                     del slots[pod.info.name]
 
-    def zones_kept_from(self, pod: Pod) -> Iterator[int]:
+    def zones_reserved_against(self, pod: Pod) -> Iterator[int]:
         """One zone for each place that is kept for another pod of this pod's group."""
         if pod.group in self._slots:
             neighbours = self._pods_by_name.get(pod.info.namespace, {})

@@ -35,7 +35,7 @@ def _limit_of(key: str) -> Limit:
     return CLUSTER_LIMIT if key == _WHOLE_CLUSTER else WORKLOAD_LIMIT
 
 
-class Misses:
+class ScaleUpBackoff:
     def __init__(self) -> None:
         self.records: dict[str, Missed] = {}
         self._counted: dict[str, frozenset[str]] = {}  # many placeholders may be answered by one node

@@ -29,18 +29,18 @@ def install_of(scheduler_name: str) -> str:
     return f"{scheduler_name[: _LONGEST_INSTALL - len(digest)]}{digest}"
 
 
-class Claim(NamedTuple):
+class Ownership(NamedTuple):
     kind: AutoscalerKind
     since: float
 
 
-def claim_of(annotations: Annotations, install: str) -> Claim | None:
+def claim_of(annotations: Annotations, install: str) -> Ownership | None:
     """None also for a format that this release does not know, which is then left alone."""
     if (written := annotations.get(CLAIM_PREFIX + install)) is None:
         return None
     try:
         version, kind, since = written.split()
-        claim = Claim(AutoscalerKind(kind), parse_time(since))
+        claim = Ownership(AutoscalerKind(kind), parse_time(since))
     except ValueError:
         return None
     return claim if version == _FORMAT and claim.kind in KEEP_NODE_KEYS else None

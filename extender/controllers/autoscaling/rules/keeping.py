@@ -4,7 +4,13 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from extender.controllers.autoscaling.rules.marks import Claim, blocking, claim_of, install_of, is_foreign
+from extender.controllers.autoscaling.rules.annotations import (
+    Ownership,
+    blocking,
+    claim_of,
+    install_of,
+    is_foreign,
+)
 from extender.controllers.autoscaling.rules.scale_up import why_passive
 from extender.policy.autoscaler import AutoscalerKind
 from extender.policy.discovered import hold_key
@@ -19,15 +25,15 @@ _FLAP_SECONDS = 1800.0
 _QUIET_SECONDS = 3600.0
 
 
-class Cause(NamedTuple):
+class KeepReason(NamedTuple):
     why: str
     pod: Pod | None = None
 
 
-class Change(NamedTuple):
+class AnnotationChange(NamedTuple):
     node: NodeInfo
     is_blocked: bool
-    cause: Cause
+    cause: KeepReason
     is_dry: bool = False
 
 
@@ -43,11 +49,11 @@ class _Release(NamedTuple):
     patience: float
 
 
-class Blocks:
+class NodeAnnotations:
     def __init__(self, cluster: Cluster, holding: Holding) -> None:
         self.install = install_of(cluster.scheduler_name)
         self._cluster, self._holding = cluster, holding
-        self._reported: dict[str, Claim] = {}  # in place of the annotations, in a dry run
+        self._reported: dict[str, Ownership] = {}  # in place of the annotations, in a dry run
         self._protected: dict[str, tuple[float, float]] = {}  # by hold: when that began, and was last seen
         self._needed_at: dict[str, float] = {}  # by node: when its pods last had nowhere to go
         self._released: dict[str, _Release] = {}
@@ -55,7 +61,7 @@ class Blocks:
 
     def changes(
         self, verdicts: Mapping[str, str], awaited: Mapping[str, Pod], now: float
-    ) -> Iterator[Change | None]:
+    ) -> Iterator[AnnotationChange | None]:
         """The cluster may change at each yield."""
         policy, nodes = self._cluster.policy, self._cluster.nodes
         kind, passive = policy.autoscaler.kind, why_passive(policy)
@@ -64,23 +70,23 @@ class Blocks:
             yield None
             claim = claim_of(info.annotations, self.install)
             if claim and (why := passive or self._why_void(claim, info)):
-                yield Change(info, False, Cause(why))
+                yield AnnotationChange(info, False, KeepReason(why))
                 continue
             if kind is AutoscalerKind.NONE or is_foreign(info.annotations, kind):
                 continue
             claim = self._reported.get(info.name) if passive else claim
             cause = self._protection_of(info, now)
             if cause is None and (pod := awaited.get(info.name)):
-                cause = Cause(f"it is new, and the pod {_name(pod)} is about to be placed", pod)
+                cause = KeepReason(f"it is new, and the pod {_name(pod)} is about to be placed", pod)
             is_blocked, cause = (True, cause) if cause else self._by_room(info.name, verdicts, claim, now)
             is_missing = not claim if passive else bool(blocking(info.annotations, self.install, kind, now))
             if cause and (is_missing if is_blocked else claim):
-                yield Change(info, is_blocked, cause, bool(passive))
+                yield AnnotationChange(info, is_blocked, cause, bool(passive))
 
-    def made(self, change: Change, now: float) -> None:
+    def made(self, change: AnnotationChange, now: float) -> None:
         name, option = change.node.name, self._cluster.policy.autoscaler
         if change.is_dry and change.is_blocked:
-            self._reported[name] = Claim(option.kind, now)
+            self._reported[name] = Ownership(option.kind, now)
         elif not change.is_blocked:
             self._reported.pop(name, None)
             if self._needed_at.pop(name, None) is not None:
@@ -100,13 +106,13 @@ class Blocks:
             if name in self._needed_at or now - each.at < _FLAP_SECONDS
         }
 
-    def _why_void(self, claim: Claim, node: NodeInfo) -> str:
+    def _why_void(self, claim: Ownership, node: NodeInfo) -> str:
         kind = self._cluster.policy.autoscaler.kind
         if claim.kind is not kind:
             return f"autoscaler.kind is now {kind}"
         return "someone else has changed the annotation" if is_foreign(node.annotations, kind) else ""
 
-    def _protection_of(self, info: NodeInfo, now: float) -> Cause | None:
+    def _protection_of(self, info: NodeInfo, now: float) -> KeepReason | None:
         """A hold begins with a refused eviction, which the annotation prevents. So it keeps its own time."""
         node, cause = self._cluster.nodes.get(info.name), None
         for pod in node.pods if node else ():
@@ -116,28 +122,28 @@ class Blocks:
                 if now - began < self._cluster.policy.protection.max_hold or self._holding.has_begun(
                     slo.name, now
                 ):
-                    cause = Cause(
+                    cause = KeepReason(
                         f"its pod {_name(pod)} is protected while the SLO {slo.name} is low on error budget",
                         pod,
                     )
         return cause
 
     def _by_room(
-        self, name: str, verdicts: Mapping[str, str], claim: Claim | None, now: float
-    ) -> tuple[bool, Cause | None]:
+        self, name: str, verdicts: Mapping[str, str], claim: Ownership | None, now: float
+    ) -> tuple[bool, KeepReason | None]:
         """No cause leaves the node as it is."""
         if claim and claim.kind is AutoscalerKind.KARPENTER and now - claim.since >= MAX_BLOCK_SECONDS:
             places = math.ceil(_LIFTED_SHARE * self._cluster.nodes.known_count)
             if len(self._lifted_until) < places:
                 self._lifted_until.setdefault(name, now + LIFTED_SECONDS)
         if name in self._lifted_until:
-            return False, Cause("it has been kept for a day, and Karpenter may need to replace it")
+            return False, KeepReason("it has been kept for a day, and Karpenter may need to replace it")
         if why := verdicts.get(name):
             self._needed_at[name] = now
-            return True, Cause(why)
+            return True, KeepReason(why)
         if why is None or now - self._needed_at.get(name, -math.inf) < self._patience(name):
             return False, None
-        return False, Cause("no pod of ours depends on it any longer")
+        return False, KeepReason("no pod of ours depends on it any longer")
 
     def _patience(self, name: str) -> float:
         after, last = self._cluster.policy.autoscaler.after, self._released.get(name)
