@@ -57,11 +57,7 @@ async def _remove_placeholders(
     try:
         pods = (await kube.request("GET", path, params={"labelSelector": selector}))["items"]
     except ApiError as error:
-        if error.status != 403 or namespace:
-            return [f"cannot look for placeholders: {error}"]
-        # An install that has only ever set taints has no right to list pods.
-        typer.echo("did not look for placeholders: may not list pods in all namespaces", err=True)
-        return []
+        return [f"cannot look for placeholders: {error}"]
     refusals = []
     for metadata in (pod["metadata"] for pod in pods):
         try:

@@ -3,34 +3,34 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 from extender.kube.paths import NAMESPACES
 from extender.state.cluster import Cluster
-from extender.state.fields import Json, section, text
+from extender.state.fields import Json, section
 from extender.state.namespaces import read_namespace
 from extender.state.node_info import read_attach_limits, read_node
 from extender.state.pod_info import PodInfo, read_pod
 from extender.state.volumes import read_claim, read_storage_class, read_volume
 
 _STORAGE = "/apis/storage.k8s.io/v1"
-_Value = TypeVar("_Value")
+_DEVICE_CLASSES = "/apis/resource.k8s.io/v1/deviceclasses"
 
 
 @dataclass
 class ClusterSink:
     cluster: Cluster
     path: str
-    put: Callable[[Any, Json | None], None]  # by key; None removes it
-    known: Callable[[], Iterable[tuple[Any, str]]] | None = None  # with UIDs, where the state keeps those
-    key_of: Callable[[Json], Any] = itemgetter("name")
+    put: Callable[[Any, Json | None], object]  # by key; None removes it
+    key_of: Callable[[Json], Any]
+    known: Callable[[], Iterable[tuple[Any, str]]] | None = None  # keys and UIDs, where the state has those
     params: dict[str, str] = field(default_factory=dict)
-    _uids: dict[str, str] = field(default_factory=dict)
+    _uids: dict[Any, str] = field(default_factory=dict)
 
     def upsert(self, obj: Json) -> None:
         self.put(key := self.key_of(obj["metadata"]), obj)
         if self.known is None:
-            self._uids[key] = obj["metadata"]["uid"]
+            self._uids[key] = obj["metadata"].get("uid", "")
 
     def delete(self, obj: Json) -> None:
         self._remove(self.key_of(obj["metadata"]))
@@ -58,74 +58,55 @@ def core_sinks(
             cluster.remove_pod(uid, now())
 
     return _by_resource(
-        ClusterSink(
-            cluster,
-            "/api/v1/nodes",
-            lambda name, obj: cluster.put_node(name, read_node(obj) if obj else None, now()),
-            lambda: ((node.name, node.uid) for node in cluster.nodes.known()),
-        ),
+        _sink(cluster, "/api/v1/nodes", read_node, lambda name, node: cluster.put_node(name, node, now())),
         ClusterSink(
             cluster,
             "/api/v1/pods",
             put_pod,
+            itemgetter("uid"),
             # One that the watch never showed may be newer than the list. Its reservation ends it.
             lambda: ((uid, uid) for uid, pod in cluster.pods.items() if pod.watched),
-            itemgetter("uid"),
             # A pod that finishes leaves this selection, and the watch reports it as deleted.
             {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"},
         ),
-        ClusterSink(
-            cluster,
-            "/api/v1/persistentvolumeclaims",
-            lambda key, obj: cluster.put_claim(key, read_claim(obj) if obj else None),
-            lambda: ((key, claim.uid) for key, claim in cluster.volumes.claims.items()),
-            itemgetter("namespace", "name"),
-        ),
-        ClusterSink(
-            cluster,
-            "/api/v1/persistentvolumes",
-            lambda name, obj: cluster.put_volume(name, read_volume(obj) if obj else None),
-            lambda: ((name, volume.uid) for name, volume in cluster.volumes.volumes.items()),
-        ),
+        _sink(cluster, "/api/v1/persistentvolumeclaims", read_claim, cluster.put_claim, "namespace"),
+        _sink(cluster, "/api/v1/persistentvolumes", read_volume, cluster.put_volume),
     )
 
 
 def optional_sinks(cluster: Cluster, now: Callable[[], float]) -> dict[str, ClusterSink]:
     """Without these, the simulator cannot tell for some pods."""
-
-    def into(objects: dict[str, _Value], path: str, read: Callable[[Json], _Value]) -> ClusterSink:
-        def put(name: str, obj: Json | None) -> None:
-            objects.pop(name, None)
-            if obj:
-                objects[name] = read(obj)
-
-        return ClusterSink(cluster, path, put)
-
+    volumes, put_limits = cluster.volumes, cluster.put_attach_limits
     return _by_resource(
-        ClusterSink(
-            cluster,
-            NAMESPACES,
-            lambda name, obj: cluster.put_namespace(name, read_namespace(obj) if obj else None),
-        ),
-        ClusterSink(
+        _sink(cluster, NAMESPACES, read_namespace, cluster.put_namespace),
+        _sink(
             cluster,
             f"{_STORAGE}/csinodes",
-            lambda name, obj: cluster.put_attach_limits(
-                name, read_attach_limits(obj) if obj else None, now()
-            ),
+            read_attach_limits,
+            lambda name, limits: put_limits(name, limits, now()),
         ),
-        into(cluster.volumes.classes, f"{_STORAGE}/storageclasses", read_storage_class),
-        into(
-            cluster.volumes.tracks_capacity,
-            f"{_STORAGE}/csidrivers",
-            lambda obj: bool(section(obj, "spec", "CSIDriver").get("storageCapacity")),
+        _sink(cluster, f"{_STORAGE}/storageclasses", read_storage_class, _into(volumes.classes)),
+        _sink(
+            cluster, f"{_STORAGE}/csidrivers", _spec_field("storageCapacity"), _into(volumes.tracks_capacity)
         ),
-        into(
-            cluster.device_classes,
-            "/apis/resource.k8s.io/v1/deviceclasses",
-            lambda obj: text(section(obj, "spec", "DeviceClass"), "extendedResourceName", "DeviceClass.spec"),
-        ),
+        _sink(cluster, _DEVICE_CLASSES, _spec_field("extendedResourceName"), _into(cluster.device_classes)),
     )
+
+
+def _sink(
+    cluster: Cluster, path: str, read: Callable[[Json], Any], put: Callable[[Any, Any], object], *scope: str
+) -> ClusterSink:
+    return ClusterSink(
+        cluster, path, lambda key, obj: put(key, obj and read(obj)), itemgetter(*scope, "name")
+    )
+
+
+def _into(objects: dict[str, Any]) -> Callable[[str, Any], object]:
+    return lambda name, value: objects.update({name: value}) if value else objects.pop(name, None)
+
+
+def _spec_field(name: str) -> Callable[[Json], Any]:
+    return lambda obj: section(obj, "spec", "").get(name)
 
 
 def _by_resource(*sinks: ClusterSink) -> dict[str, ClusterSink]:

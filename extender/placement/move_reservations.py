@@ -12,7 +12,7 @@ from extender.placement.steering import is_ours_to_steer
 from extender.simulation.simulator import lacks_room
 from extender.state.cluster import Cluster
 from extender.state.pod_info import PodInfo
-from extender.state.pods import Pod, WorkloadKey
+from extender.state.pods import Pod, Reservation, ReservationKind, WorkloadKey
 from extender.state.reservations import Reservations
 from extender.state.table import NodeTable, Rows
 
@@ -34,7 +34,7 @@ class MoveReservations:
         return found
 
     def reserve(self, pod: Pod, node: str, until: float, source: str = "") -> None:
-        self._reservations.reserve_for_move(pod, node, until, source)
+        self._reservations.replace(pod, Reservation(ReservationKind.MOVE, node, until, source))
         self._uids.add(pod.info.uid)
 
     def replacement(self, workload: WorkloadKey) -> Pod | None:

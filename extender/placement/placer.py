@@ -14,13 +14,7 @@ from extender.evaluation.evaluator import Evaluator, LastResort, Scores, Verdict
 from extender.evaluation.live import NodeNames, evaluating, rows_of
 from extender.placement.move_reservations import MoveReservations
 from extender.placement.preemption_attempts import PreemptionAttempts, Victims, without_victims
-from extender.placement.steering import (
-    Listed,
-    insist_on_packing,
-    may_pass_alone,
-    may_shorten,
-    shortlist,
-)
+from extender.placement.steering import Listed, insist_on_packing, may_pass_alone, may_shorten, shortlist
 from extender.placement.waiting import WaitingPods
 from extender.simulation.messages import cause_of_wait, describe_load, describe_refusal
 from extender.simulation.simulator import Simulator

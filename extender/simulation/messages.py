@@ -20,6 +20,21 @@ from extender.wording import counted, duration, listed, percent, quantity
 
 _NODES_SHOWN = 3
 _ZONES_SHOWN = 6
+# What to do about a filter, where that is the same for every node.
+FIXES = {
+    Filter.HOST_PORT: "Choose another host port than {}, use a Service instead, or add a node.",
+    Filter.VOLUME_IN_USE: "Stop the pod that uses the claim {}, or give this pod a claim of its own.",
+    Filter.VOLUME_LIMIT: "Add a node, or move a pod that has volumes of {}.",
+    Filter.VOLUME_UNBOUND: "See the Events of the claim {}, and its StorageClass's allowedTopologies.",
+    Filter.VOLUME_NODE: "A bound volume ties the pod to its node. Bring that node back, or move the data.",
+    Filter.VOLUME_ZONE: "A bound volume ties the pod to its zone. Add a node there, or move the data.",
+    Filter.TOPOLOGY_SPREAD: (
+        "Make room in the {} that has the fewest matching pods, and check that each node has that label. "
+        "Or raise maxSkew, or set whenUnsatisfiable to ScheduleAnyway."
+    ),
+    Filter.POD_AFFINITY: "Start a pod that the rule selects in a {} with room, or make the rule preferred.",
+    Filter.POD_ANTI_AFFINITY: "Add a node in another {}, run fewer replicas, or make the rule preferred.",
+}
 HEADLINES = {
     Verdict.CEILING: "Over the ceiling",
     Verdict.NODE_SIGNAL: "Node signal over its max",

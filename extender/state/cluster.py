@@ -17,10 +17,7 @@ from extender.state.node_info import NodeInfo
 from extender.state.node_load import NodeLoad
 from extender.state.pod_cache import PodCache
 from extender.state.pod_info import PodInfo
-from extender.state.pods import (
-    Pod,
-    ProfileKey,
-)
+from extender.state.pods import Pod, ProfileKey
 from extender.state.predecessors import Predecessors
 from extender.state.reclassification import Reclassification
 from extender.state.samples import PodSample

@@ -32,26 +32,18 @@ class Reservations:
         return len(self._cluster.reserved)
 
     def reserve(self, pod: Pod, kind: ReservationKind, node: str, now: float) -> None:
-        """Replace the pod's reservation. The pod need not be tracked yet."""
-        reservation = Reservation(kind, node, now + RESERVATION_SECONDS[kind])
-        tracked = self._cluster.pods.get(pod.info.uid)
-        if tracked is None:
+        self.replace(pod, Reservation(kind, node, now + RESERVATION_SECONDS[kind]))
+
+    def replace(self, pod: Pod, reservation: Reservation) -> None:
+        """The pod need not be tracked yet."""
+        if (tracked := self._cluster.pods.get(pod.info.uid)) is None:
             # No event would end the reservation of a pod that is gone.
-            if kind is ReservationKind.VOLUME and pod.info.uid in self._cluster.deleted_with_claims:
-                return
-            pod.reservation = reservation
-            self._cluster.track(pod)
+            is_gone = pod.info.uid in self._cluster.deleted_with_claims
+            if not (is_gone and reservation.kind is ReservationKind.VOLUME):
+                pod.reservation = reservation
+                self._cluster.track(pod)
         elif not tracked.info.node:
             self._cluster.set_reservation(tracked, reservation)
-
-    def reserve_for_move(self, pod: Pod, node: str, until: float, source: str = "") -> None:
-        """For the rebalancer. The pod need not be tracked yet."""
-        reservation = Reservation(ReservationKind.MOVE, node, until, source)
-        if tracked := self._cluster.pods.get(pod.info.uid):
-            self._cluster.set_reservation(tracked, reservation)
-        else:
-            pod.reservation = reservation
-            self._cluster.track(pod)
 
     def release(self, uid: str, now: float) -> None:
         pod = self._cluster.pods.get(uid)

@@ -56,18 +56,6 @@ def matches(selector: Expressions | None, labels: Mapping[str, str]) -> bool:
     return selector is not None and all(each.accepts(labels.get(each.key)) for each in selector)
 
 
-def with_label_keys(
-    selector: Expressions | None, labels: Mapping[str, str], keys: tuple[str, ...], operator: str = "="
-) -> Expressions | None:
-    """Adds `matchLabelKeys`, or with NotIn `mismatchLabelKeys`, as the pod's own labels fill them in."""
-    if selector is None or not keys:
-        return selector
-    return (
-        *selector,
-        *(Expression(key, operator, frozenset([labels[key]])) for key in keys if key in labels),
-    )
-
-
 def read_strings(parent: Json, key: str, where: str) -> tuple[str, ...]:
     values = parent.get(key) or []
     if not isinstance(values, list) or not all(isinstance(value, str) for value in values):

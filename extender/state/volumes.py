@@ -33,7 +33,6 @@ NO_CLAIM = ("", "")
 
 
 class Claim(NamedTuple):
-    uid: str
     volume: str
     selected_node: str
     storage_class: str
@@ -43,7 +42,6 @@ class Claim(NamedTuple):
 
 
 class Volume(NamedTuple):
-    uid: str
     claim: ClaimKey
     storage_class: str
     driver: str  # the CSI driver that attaches it, if any
@@ -80,7 +78,6 @@ def read_claim(claim: Json) -> Claim:
     annotations = section(metadata, "annotations", "claim")
     storage_class = text(annotations, _CLASS_ANNOTATION, "claim") or text(spec, "storageClassName", "claim")
     return Claim(
-        uid=metadata["uid"],
         volume=text(spec, "volumeName", "claim.spec")[:LONGEST_NAME],
         selected_node=shared(text(annotations, _SELECTED_NODE, "claim.annotations")[:LONGEST_NAME]),
         storage_class=shared(storage_class[:LONGEST_NAME]),
@@ -104,7 +101,6 @@ def read_volume(volume: Json) -> Volume:
         if key in labels
     )
     return Volume(
-        uid=metadata["uid"],
         claim=(claim.get("namespace", ""), claim.get("name", "")),
         storage_class=shared(text(spec, "storageClassName", "volume")),
         driver=shared(text(csi, "driver", "volume") or in_tree),

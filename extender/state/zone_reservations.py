@@ -21,10 +21,14 @@ class _Slot:
     old_pod: Pod
     uid: str = ""  # only for a new volume: that of the pod which it belongs to
 
-    def heir_among(self, neighbours: Mapping[str, Pod]) -> Pod | None:
+    def replacement_among(self, neighbours: Mapping[str, Pod]) -> Pod | None:
         """A stalled watch may still show an earlier pod of that name, in another zone."""
-        heir = neighbours.get(self.old_pod.info.name)
-        return heir if heir and (self.uid in ("", heir.info.uid) or heir.is_pending) else None
+        replacement = neighbours.get(self.old_pod.info.name)
+        return (
+            replacement
+            if replacement and (self.uid in ("", replacement.info.uid) or replacement.is_pending)
+            else None
+        )
 
 
 class ZoneReservations:
@@ -41,7 +45,7 @@ class ZoneReservations:
         stateful = pod.info.node and pod.info.is_controlled_by("StatefulSet")
         if capped and stateful and pod.group and pod.counted_zone is not None:
             slots = self._slots.setdefault(pod.group, {})
-            # After a stall, the watch may show an earlier pod leave once its heir has a new volume.
+            # After a stall, the watch may show an earlier pod leave once its replacement has a new volume.
             if pod.info.name not in slots or slots[pod.info.name].uid in ("", pod.info.uid):
                 slots[pod.info.name] = _Slot(pod.counted_zone, now, pod)
 
@@ -61,7 +65,7 @@ class ZoneReservations:
             for slot in slots.values()
             if slot.uid
             and now - slot.last_seen_at >= RECREATION_SECONDS
-            and slot.heir_among(self._pods_by_name.get(key.namespace, {})) is None
+            and slot.replacement_among(self._pods_by_name.get(key.namespace, {})) is None
         ]
 
     def confirm(self, pod: Pod, uid: str | None, now: float) -> None:
@@ -79,8 +83,12 @@ class ZoneReservations:
         if pod.group in self._slots:
             neighbours = self._pods_by_name.get(pod.info.namespace, {})
             for name, slot in self._slots[pod.group].items():
-                heir = slot.old_pod if slot.old_pod.reservation else slot.heir_among(neighbours)
-                counted = heir is not None and not heir.info.terminating and heir.counted_zone is not None
+                replacement = slot.old_pod if slot.old_pod.reservation else slot.replacement_among(neighbours)
+                counted = (
+                    replacement is not None
+                    and not replacement.info.terminating
+                    and replacement.counted_zone is not None
+                )
                 if name != pod.info.name and not counted:
                     yield slot.zone
 
@@ -94,17 +102,19 @@ class ZoneReservations:
 
 
 def _still_needed(slot: _Slot, neighbours: Mapping[str, Pod], now: float) -> bool:
-    heir = slot.heir_among(neighbours)
+    replacement = slot.replacement_among(neighbours)
     if slot.uid:
-        return heir is None or heir.is_pending
-    if heir is slot.old_pod:
+        return replacement is None or replacement.is_pending
+    if replacement is slot.old_pod:
         return True
-    if heir is not None and heir.info.node:
+    if replacement is not None and replacement.info.node:
         return False
     absent_for = now - slot.last_seen_at
     if absent_for < RECREATION_SECONDS:
         return True
-    return absent_for < LONGEST_SECONDS and (heir is not None or _has_later_sibling(slot.old_pod, neighbours))
+    return absent_for < LONGEST_SECONDS and (
+        replacement is not None or _has_later_sibling(slot.old_pod, neighbours)
+    )
 
 
 def _has_later_sibling(pod: Pod, neighbours: Mapping[str, Pod]) -> bool:

@@ -88,8 +88,8 @@ def _past_rate_limits(
 ) -> Iterator[str]:
     def is_under_way(old: Pod) -> bool:
         """An API server that dies in mid-eviction leaves the pod running."""
-        heirs = (each.started for each in by_app[old.app] if each.created > old.evicted)
-        return old.leaving < pod.evicted < min(heirs, default=NEVER)
+        replacements = (each.started for each in by_app[old.app] if each.created > old.evicted)
+        return old.leaving < pod.evicted < min(replacements, default=NEVER)
 
     ages = [(old, move.at - its_move.at) for old, its_move in earlier]
     limits = {

@@ -38,10 +38,7 @@ def autoscaling_controllers(
     """Placeholders have this `image` and `owner`, and are kept in the namespace of the store."""
     cluster = placer.cluster
     problems = Problems(log, metrics, "autoscaler_faults", "Failed writes for the autoscaler.", _PROBLEMS)
-    up, down = (
-        ScaleUp(cluster, placer.waiting, store.config_map.name.namespace),
-        ScaleDown(cluster),
-    )
+    up, down = (ScaleUp(cluster, placer.waiting, store.config_map.name.namespace), ScaleDown(cluster))
     return [
         ScaleUpController(cluster, up, kube, store, recorder, problems, clock, image, owner),
         ScaleDownPlanner(cluster, down, clock),

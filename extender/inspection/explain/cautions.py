@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from extender._proto.explain_pb2 import Advice
-from extender.inspection.explain import tolerations
 from extender.inspection.explain.screening import Screened, Screening
 from extender.inspection.explain.subject import Subject
 from extender.placement.caps import GROUP_HINT, is_alone_under_its_cap
+from extender.simulation import tolerations
 from extender.state.cluster import Cluster
 from extender.state.node_info import NO_EXECUTE, PREFER_NO_SCHEDULE, Taint
 from extender.state.pods import Pod

@@ -16,11 +16,11 @@ from extender.inspection.explain.groups import group_message, sort_into_groups
 from extender.inspection.explain.screening import Screening
 from extender.inspection.explain.subject import Subject
 from extender.inspection.explain.survey import Loads, Survey
-from extender.inspection.explain.tolerations import seconds_allowed
 from extender.placement.placer import Placer
 from extender.placement.preemption_attempts import awaits_victims
 from extender.policy.discovered import source_of
 from extender.policy.suggest import nearest
+from extender.simulation.tolerations import seconds_allowed
 from extender.state.fields import sections
 from extender.state.namespaces import DEFAULT_SCHEDULER
 from extender.state.node_info import NO_EXECUTE

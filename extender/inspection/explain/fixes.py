@@ -11,13 +11,13 @@ from extender.evaluation.demand import IDLE_SHARE, Verdict
 from extender.inspection.explain.groups import NodeGroup
 from extender.inspection.explain.screening import Screened, Screening
 from extender.inspection.explain.survey import Survey
-from extender.inspection.explain.tolerations import tells_state, toleration_for
 from extender.placement.caps import cap_for
 from extender.policy.discovered import DiscoveredSlo, source_of
 from extender.policy.pod_keys import MAX_PODS_PER_ZONE_KEY
 from extender.policy.suggest import nearest
 from extender.simulation.diagnosis import Filter, Reason
-from extender.simulation.messages import describe_estimates, describe_reason, describe_shortage
+from extender.simulation.messages import FIXES, describe_estimates, describe_reason, describe_shortage
+from extender.simulation.tolerations import tells_state, toleration_for
 from extender.state.lifecycle import MAX_FLIGHT_SECONDS
 from extender.state.node_info import HOT_TAINT_KEY
 from extender.state.pods import Pod
@@ -28,20 +28,6 @@ from extender.wording import counted, duration, listed, quantity, share
 _MAX_GROUPS_WITH_FIXES = 4
 # Guessing among the names of thousands of nodes would be slow, and wrong.
 _MAX_CANDIDATES = 200
-_FIXES = {
-    Filter.HOST_PORT: "Choose another host port than {}, use a Service instead, or add a node.",
-    Filter.VOLUME_IN_USE: "Stop the pod that uses the claim {}, or give this pod a claim of its own.",
-    Filter.VOLUME_LIMIT: "Add a node, or move a pod that has volumes of {}.",
-    Filter.VOLUME_UNBOUND: "See the Events of the claim {}, and its StorageClass's allowedTopologies.",
-    Filter.VOLUME_NODE: "A bound volume ties the pod to its node. Bring that node back, or move the data.",
-    Filter.VOLUME_ZONE: "A bound volume ties the pod to its zone. Add a node there, or move the data.",
-    Filter.TOPOLOGY_SPREAD: (
-        "Make room in the {} that has the fewest matching pods, and check that each node has that label. "
-        "Or raise maxSkew, or set whenUnsatisfiable to ScheduleAnyway."
-    ),
-    Filter.POD_AFFINITY: "Start a pod that the rule selects in a {} with room, or make the rule preferred.",
-    Filter.POD_ANTI_AFFINITY: "Add a node in another {}, run fewer replicas, or make the rule preferred.",
-}
 
 
 def fixes_for(groups: list[NodeGroup], screening: Screening, survey: Survey) -> Iterator[Advice]:
@@ -121,9 +107,9 @@ def _fix_block(block: Reason, group: NodeGroup, screening: Screening, survey: Su
         numbers = "; it ".join(map(describe_shortage, node.shortages))
         text = f"Lower the requests, make room, or add a node. The roomiest, {node.info.name}, {numbers}."
         yield Advice(text=text if group.alone else f"{text} {_next_refusal(roomiest, screening, survey)}")
-    elif block.filter in _FIXES:
+    elif block.filter in FIXES:
         is_tied = block.filter in (Filter.VOLUME_NODE, Filter.VOLUME_ZONE)
-        yield Advice(text=_FIXES[block.filter].format(listed(block.names)) + ("" if is_tied else f" {gain}"))
+        yield Advice(text=FIXES[block.filter].format(listed(block.names)) + ("" if is_tied else f" {gain}"))
     else:
         field = "nodeSelector" if block.filter is Filter.NODE_SELECTOR else "required node affinity"
         rules = node.blocks[0].expressions

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from extender.inspection.explain.tolerations import NearMiss, near_misses
 from extender.simulation.diagnosis import Feasibility, Filter, Reason, Shortage
+from extender.simulation.tolerations import NearMiss, near_misses
 from extender.state.node_info import PREFER_NO_SCHEDULE, NodeInfo, Taint
 from extender.state.scheduling_rules import SchedulingRules
 

@@ -14,12 +14,7 @@ from extender.inspection.rpc.messages import verdict_named
 from extender.placement.placer import Placer
 from extender.placement.preemption_attempts import awaits_victims
 from extender.simulation.diagnosis import rows_in
-from extender.simulation.messages import (
-    HEADLINES,
-    describe_briefly,
-    describe_estimates,
-    describe_replacement,
-)
+from extender.simulation.messages import HEADLINES, describe_briefly, describe_estimates, describe_replacement
 from extender.state.pods import Pod, ReservationKind
 from extender.wording import one_line
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from extender.simulation.diagnosis import Filter, Refusal, Unknown
+from extender.simulation.filters.label_keys import with_label_keys
 from extender.simulation.snapshot import Snapshot
 from extender.state.pod_index import PodSet
 from extender.state.pod_info import PodInfo
 from extender.state.scheduling_rules import PodAffinityTerm
-from extender.state.selectors import matches, with_label_keys
+from extender.state.selectors import matches
 
 
 def check(pod: PodInfo, snapshot: Snapshot) -> Iterator[Refusal | Unknown]:

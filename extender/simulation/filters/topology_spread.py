@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from extender.simulation.diagnosis import Filter, Refusal
+from extender.simulation.filters.label_keys import with_label_keys
 from extender.simulation.snapshot import Snapshot
 from extender.state.pod_info import PodInfo
-from extender.state.selectors import ANY_NODE, matches, with_label_keys
+from extender.state.selectors import ANY_NODE, matches
 
 
 def check(pod: PodInfo, snapshot: Snapshot) -> Iterator[Refusal]:
