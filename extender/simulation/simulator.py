@@ -145,6 +145,8 @@ class Simulator:
         while pods:
             left = []
             for pod in pods:
+                if self.cluster.pods.get(pod.info.uid) is not pod:
+                    continue  # it was deleted meanwhile
                 diagnosis = self.fit(pod, now, among=among, last_resorts=False)
                 if (destination := choose(pod, diagnosis)) is not None:
                     snapshot.add_pod(pod, destination)

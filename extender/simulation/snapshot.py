@@ -20,7 +20,7 @@ from extender.state.cluster import Cluster
 from extender.state.groups import Group, counts_in_group, tally
 from extender.state.in_flight import Flight
 from extender.state.multisets import add_count
-from extender.state.node_columns import Mask
+from extender.state.node_columns import Domains, Mask
 from extender.state.node_info import NodeInfo
 from extender.state.nodes import ESTIMATED, IN_FLIGHT, pool_labels
 from extender.state.pod_index import NO_ROW, PodIndex, PodSet
@@ -40,6 +40,7 @@ class _Contribution(NamedTuple):
     zone: int | None
     sampled: tuple[float, ...] = (0, 0)
     flights: tuple[Flight, ...] = ()
+    is_indexed: bool = True
 
 
 class Snapshot:
@@ -183,7 +184,7 @@ class Snapshot:
             min(round(nodes.part_of_sample(node, pod, each)), measured[each]) for each in RESOURCES
         )
         flights = tuple(flying.get(pod, Flight(0)) for flying in node.in_flight)
-        return _Contribution(_copy_of(pod), row, pod.counted_zone, sampled, flights)
+        return _Contribution(_copy_of(pod), row, pod.counted_zone, sampled, flights, pod.is_assumed)
 
     def _apply(self, entry: _Contribution, sign: int) -> None:
         uid = entry.pod.info.uid
@@ -200,7 +201,7 @@ class Snapshot:
             self._revise_ceiling(entry.row, entry.pod, sign)
 
     def _count(self, entry: _Contribution, sign: int, then: _Contribution | None) -> None:
-        pod, row, zone, sampled, flights = entry
+        pod, row, zone, sampled, flights, is_indexed = entry
         self._entries[pod.info.uid] = then
         if counts_in_group(pod):
             tally(self._groups, pod.group, zone, row, sign)
@@ -210,7 +211,8 @@ class Snapshot:
         added.pop(pod.info.uid, None)
         if then:
             added[pod.info.uid] = self.cluster.pods.get(pod.info.uid, pod)
-        self._index.count(pod.info, row, sign)
+        if is_indexed:
+            self._index.count(pod.info, row, sign)
         table.count_expected(row, pod, pod.expected, sign)
         table.count_other_requests(row, pod, sign)
         for resource, flight in enumerate(flights):
@@ -250,3 +252,10 @@ def _copy_of(pod: Pod) -> Pod:
     new = replace(pod)
     new.ours, new.observed, new.usage = pod.ours, pod.observed, pod.usage
     return new
+
+
+def by_domain(column: Domains, by_row: Counts) -> Counts:
+    """Sums the rows of each domain. Those of no domain count nothing."""
+    totals = np.bincount(column.of_row, by_row, len(column.numbers)).astype(np.float64, copy=False)
+    totals[0] = 0
+    return totals

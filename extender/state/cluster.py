@@ -120,7 +120,7 @@ class Cluster(PodCache):
 
     def _counts_as_before(self, pod: Pod, info: PodInfo) -> bool:
         """True of most events: a Binding that lands where it was reserved, or a change of readiness."""
-        is_there = pod.counted_row is not None and self.nodes.row_of.get(info.node) == pod.counted_row
+        is_there = pod.is_assumed and self.nodes.row_of.get(info.node, -1) == pod.counted_row
         return is_there and info.labels is pod.info.labels and _what_counts(info) == _what_counts(pod.info)
 
     def _settle(self, pod: Pod, info: PodInfo) -> None:

@@ -35,12 +35,6 @@ class Domains:
         is_wanted[[self.numbers[value] for value in values if value in self.numbers]] = True
         return is_wanted[self.of_row]
 
-    def totals(self, by_row: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Sums by domain. The rows of no domain count nothing."""
-        totals = np.bincount(self.of_row, by_row, len(self.numbers)).astype(np.float64, copy=False)
-        totals[0] = 0
-        return totals
-
 
 class NodeColumns:
     """A column is made when a rule first asks for it, and kept up from then on."""
@@ -82,8 +76,11 @@ class NodeColumns:
     def field(self, name: str) -> Domains:
         return self._columns.get((True, name)) or self._make((True, name), attrgetter(name))
 
+    def has_label(self, key: str) -> bool:
+        return key in self._label_keys
+
     def label(self, key: str) -> Domains:
-        if key not in self._label_keys:  # or any pod could add a column
+        if not self.has_label(key):  # or any pod could add a column
             return Domains(np.zeros(len(self.infos), np.intp), {None: 0}, lambda node: None)
         return self._columns.get((False, key)) or self._make((False, key), lambda node: node.labels.get(key))
 

@@ -147,7 +147,8 @@ class PodCache:
         elif pod.counted_row is not None:
             self.nodes.remove_pod(self.nodes.at(pod.counted_row), pod)
         self.groups.count(pod, sign)
-        self.index.count(pod.info, NO_ROW if pod.counted_row is None else pod.counted_row, sign)
+        row = pod.counted_row
+        self.index.count(pod.info, row if row is not None and pod.is_assumed else NO_ROW, sign)
         pod.is_counted = sign > 0
         if pod.reservation:
             (self.reserved.add if sign > 0 else self.reserved.remove)(pod)

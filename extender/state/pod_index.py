@@ -42,17 +42,14 @@ class PodIndex:
         self.with_host_ports: dict[PodTemplate, Multiset[PodSet]] = {}
         self.claims_on: dict[int, dict[tuple[str, str], int]] = {}  # by row
         self.claim_users: dict[tuple[str, str], int] = {}
-        self._namespaces: dict[str, _Namespace] = {}
+        self.namespaces: dict[str, _Namespace] = {}
         self._repelling: dict[_Anchor, Multiset[Author]] = {}
         self._scoring: dict[_Anchor, Multiset[Author]] = {}
 
-    def namespaces(self) -> Iterable[str]:
-        return self._namespaces
-
     def copy(self) -> "PodIndex":
         new = PodIndex()
-        for name, namespace in self._namespaces.items():
-            own = new._namespaces[name] = _Namespace()
+        for name, namespace in self.namespaces.items():
+            own = new.namespaces[name] = _Namespace()
             for key, pods in namespace.sets.items():
                 own.sets[key] = replace(pods, rows=copy(pods.rows))
                 new._file(own, own.sets[key], 1)
@@ -60,7 +57,7 @@ class PodIndex:
         return new
 
     def count(self, pod: PodInfo, row: int, sign: int) -> None:
-        namespace = self._namespaces.get(pod.namespace) or self._namespaces.setdefault(
+        namespace = self.namespaces.get(pod.namespace) or self.namespaces.setdefault(
             pod.namespace, _Namespace()
         )
         key = id(pod.labels), pod.template, pod.terminating  # replicas share their labels
@@ -75,7 +72,7 @@ class PodIndex:
             add_count(self.claims_on.setdefault(row, {}), (pod.namespace, claim), sign)
 
     def matching(self, namespace: str, selector: Expressions) -> Iterator[PodSet]:
-        if (found := self._namespaces.get(namespace)) is None:
+        if (found := self.namespaces.get(namespace)) is None:
             return
         candidates: Iterable[PodSet] = found.sets.values()
         narrowed = [self._with_label(found, each.key, each.values) for each in selector if each.needs_a_value]
@@ -109,7 +106,7 @@ class PodIndex:
             if not namespace.by_label[key]:
                 del namespace.by_label[key]
         if not namespace.sets:
-            del self._namespaces[pods.namespace]
+            del self.namespaces[pods.namespace]
         if pods.template.host_ports:
             file_under(self.with_host_ports, pods.template, pods, sign)
         rules = pods.template.rules

@@ -122,6 +122,11 @@ class Pod(PodProgress):
         return (self.ours or self.observed) and not self.info.terminating
 
     @property
+    def is_assumed(self) -> bool:
+        """Whether it is on a node or about to be. A volume alone also counts it on one, but only for load."""
+        return bool(self.info.node or self.reservation or self.info.nominated_node)
+
+    @property
     def is_pending(self) -> bool:
         return not (self.info.node or self.info.terminating or self.is_future_replacement)
 

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 import orjson
 
 from extender.state.fields import Json, Malformed, section, sections, text, whole_number
-from extender.state.limits import MAX_RULE_BYTES, MAX_RULES, Limits
+from extender.state.limits import MAX_POD_TERMS, MAX_RULE_BYTES, MAX_RULES, Limits
 from extender.state.node_info import PREFER_NO_SCHEDULE, Taint
 from extender.state.selectors import (
     ANY_NODE,
@@ -114,8 +114,11 @@ def read_rules(spec: Json, limits: Limits | None = None) -> SchedulingRules:
         if limits and (len(written) > MAX_RULE_BYTES or written.count(b"{") > MAX_RULES):
             limits.note(f"over {MAX_RULES} rules or {MAX_RULE_BYTES // 1024} KiB of tolerations and affinity")
             return UNREAD_RULES
-        written = bytes(memoryview(written))  # orjson's buffer has a kilobyte to spare
-        found = _in_use[written] = _parse(written, spec)
+        found = _parse(bytes(memoryview(written)), spec)  # orjson's buffer has a kilobyte to spare
+        if limits and len(found.affinity + found.anti_affinity + found.spread) > MAX_POD_TERMS:
+            limits.note(f"over {MAX_POD_TERMS} required pod affinity terms and spread constraints")
+            return UNREAD_RULES
+        _in_use[found.written] = found
     return found
 
 

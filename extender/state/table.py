@@ -93,9 +93,6 @@ class NodeTable:
             if node and name in node.others:  # or any pod could add a column
                 self.others[name][1, row] += sign * amount
 
-    def known_rows(self) -> Rows:
-        return np.flatnonzero(self.allocatable.all(axis=0)).astype(np.int32)
-
     def forget_sample(self, row: int) -> None:
         self.measured[:, row] = self.departed[:, row] = 0
         self.sampled_at[:, row] = -math.inf

@@ -167,7 +167,7 @@ class NodePoller(_Poller):
 
     def collect(self) -> Iterator[Metric]:
         table = self._cluster.nodes.table
-        ages = self._clock.now() - table.sampled_at[:, table.known_rows()].min(axis=0)
+        ages = self._clock.now() - table.sampled_at[:, table.allocatable.all(axis=0)].min(axis=0)
         sampled = ages[np.isfinite(ages)]
         oldest = [((), float(sampled.max()))] if len(sampled) else []
         yield labelled("sample_age_seconds", "Age of the oldest node's usage sample.", "", oldest)

@@ -113,4 +113,31 @@ def test_the_anti_affinity_of_a_pod_without_a_node_or_in_another_namespace_refus
     assert answer(world, pod("p")) == (["b"], [])
     world.remove("unbound")
     world.remove("elsewhere")
-    assert not world.cluster.index.by_author and not world.cluster.index.namespaces()
+    assert not world.cluster.index.by_author and not world.cluster.index.namespaces
+
+
+def shy_of_all(key=objects.ZONE_LABEL, count=1, **scope):
+    return {"podAntiAffinity": {REQUIRED: [{"labelSelector": {}, "topologyKey": key, **scope}] * count}}
+
+
+def test_a_pod_that_only_its_new_volume_ties_to_a_node_repels_nobody_until_it_is_bound(world):
+    world.claim("data", selected_node="a")
+    world.put(pod("db", claim="data", affinity=shy_of_all()))
+    assert answer(world, pod("p"))[0] == ["a", "b"]
+    world.change("db", node="a")
+    assert answer(world, pod("p"))[0] == ["b"]
+
+
+def test_a_namespace_selector_is_unknown_until_the_namespaces_are_listed(world):
+    selector = {"matchExpressions": [{"key": "team", "operator": "DoesNotExist"}]}
+    world.put(pod("shy", nodeName="a", affinity=shy_of_all(namespaceSelector=selector)))
+    assert answer(world, pod("p")) == (["a", "b"], [Unknown.NAMESPACES])
+    world.sinks["namespaces"].retain(set())
+    assert answer(world, pod("p")) == (["b"], [])
+
+
+def test_too_many_terms_are_unknown_for_their_own_pod_and_cost_others_nothing(world):
+    assert answer(world, world.put(pod("shy", nodeName="a", affinity=shy_of_all(count=13))))[1] == [
+        Unknown.RULES
+    ]
+    assert answer(world, pod("p")) == (["a", "b"], [])

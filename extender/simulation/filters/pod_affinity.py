@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from extender.simulation.diagnosis import Filter, Refusal, Unknown
 from extender.simulation.filters.label_keys import with_label_keys
-from extender.simulation.snapshot import Snapshot
-from extender.state.pod_index import PodSet
+from extender.simulation.snapshot import Snapshot, by_domain
+from extender.state.pod_index import NO_ROW, PodSet
 from extender.state.pod_info import PodInfo
 from extender.state.scheduling_rules import PodAffinityTerm
 from extender.state.selectors import matches
@@ -16,21 +16,28 @@ def check(pod: PodInfo, snapshot: Snapshot) -> Iterator[Refusal | Unknown]:
     attracting, repelling = (
         [_for(pod, term) for term in terms] for terms in (rules.affinity, rules.anti_affinity)
     )
-    if "namespaces" not in snapshot.cluster.listed and any(
-        each.namespace_selector for each in attracting + repelling
-    ):
+    knows_namespaces = "namespaces" in snapshot.cluster.listed
+    if not knows_namespaces and any(each.namespace_selector for each in attracting + repelling):
         yield Unknown.NAMESPACES
         return
     if attracting:
         yield from _check_affinity(pod, attracting, snapshot)
-    for term in repelling:
+    for term in dict.fromkeys(repelling):
         yield _refuse_near(_matching(pod.namespace, [term], snapshot), term.topology_key, snapshot)
     others: dict[str, list[PodSet]] = {}
     for index in snapshot.indexes:
         for author in index.may_repel(pod):
-            terms = author[1].anti_affinity
-            for key in {term.topology_key for term in terms if _is_met(term, author[0], pod, snapshot)}:
-                others.setdefault(key, []).extend(index.by_author[author])
+            placed = [each for each in index.by_author[author] if any(row != NO_ROW for row in each.rows)]
+            keys = set()
+            for term in author[1].anti_affinity if placed else ():
+                if term.namespace_selector and not knows_namespaces and matches(term.selector, pod.labels):
+                    yield Unknown.NAMESPACES
+                elif snapshot.table.nodes.has_label(term.topology_key) and _is_met(
+                    term, author[0], pod, snapshot
+                ):
+                    keys.add(term.topology_key)
+            for key in keys:
+                others.setdefault(key, []).extend(placed)
     for key, pod_sets in sorted(others.items()):
         yield _refuse_near(pod_sets, key, snapshot)
 
@@ -39,7 +46,7 @@ def _check_affinity(pod: PodInfo, terms: list[PodAffinityTerm], snapshot: Snapsh
     """Only a pod that meets all of the terms counts for any of them."""
     by_row = snapshot.count(_matching(pod.namespace, terms, snapshot))
     columns = {term.topology_key: snapshot.table.nodes.label(term.topology_key) for term in terms}
-    counts = {key: column.totals(by_row) for key, column in columns.items()}
+    counts = {key: by_domain(column, by_row) for key, column in columns.items()}
     # The first of a group of pods that attract each other has to go somewhere.
     is_first = not any(each.any() for each in counts.values()) and all(
         _is_met(term, pod.namespace, pod, snapshot) for term in terms
@@ -52,7 +59,7 @@ def _check_affinity(pod: PodInfo, terms: list[PodAffinityTerm], snapshot: Snapsh
 def _refuse_near(pod_sets: Iterable[PodSet], key: str, snapshot: Snapshot) -> Refusal:
     column = snapshot.table.nodes.label(key)
     return Refusal.of(
-        Filter.POD_ANTI_AFFINITY, (column.totals(snapshot.count(pod_sets)) > 0)[column.of_row], key
+        Filter.POD_ANTI_AFFINITY, (by_domain(column, snapshot.count(pod_sets)) > 0)[column.of_row], key
     )
 
 
@@ -68,7 +75,7 @@ def _matching(own: str, terms: list[PodAffinityTerm], snapshot: Snapshot) -> Ite
     selector = tuple(each for term in terms for each in term.selector or ())
     for index in snapshot.indexes:
         is_wide = terms[0].namespace_selector is not None
-        for namespace in index.namespaces() if is_wide else terms[0].namespaces or [own]:
+        for namespace in index.namespaces if is_wide else terms[0].namespaces or [own]:
             if all(_covers(term, own, namespace, snapshot) for term in terms):
                 yield from index.matching(namespace, selector)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from extender.simulation.diagnosis import Filter, Refusal
 from extender.simulation.filters.label_keys import with_label_keys
-from extender.simulation.snapshot import Snapshot
+from extender.simulation.snapshot import Snapshot, by_domain
 from extender.state.pod_info import PodInfo
 from extender.state.selectors import ANY_NODE, matches
 
@@ -33,7 +33,7 @@ def check(pod: PodInfo, snapshot: Snapshot) -> Iterator[Refusal]:
             for each in index.matching(pod.namespace, selector)
             if not each.terminating
         )
-        counts = column.totals(snapshot.count(pod_sets) * is_counted)
+        counts = by_domain(column, snapshot.count(pod_sets) * is_counted)
         domains = np.zeros(len(counts), np.bool_)
         domains[column.of_row[is_counted]] = True
         least = counts[domains].min() if np.count_nonzero(domains) >= constraint.min_domains else 0
