@@ -11,6 +11,7 @@ from bench.status import _turns, idle_extender
 from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.controllers.rebalancing.rules.disruption_budgets import DisruptionBudgets
 from extender.controllers.rebalancing.rules.ledger import Ledger
+from extender.controllers.rebalancing.rules.owners import Owners
 from extender.controllers.rebalancing.rules.planner import Planner
 from extender.runtime.pacing import finish
 from extender.state.samples import CPU, NodeSample, PodSample
@@ -23,7 +24,7 @@ async def _measure(nodes: int, pods: int, refused: int) -> None:
     for namespace, its_pods in cluster.pods_by_name.items():
         samples = (PodSample(name, 2 * pod.request[CPU], 2**29, now) for name, pod in its_pods.items())
         cluster.record_pod_usage(namespace, samples, now)
-    planner = Planner(placer, BudgetGuard(Signals()), node_load, lambda: False)
+    planner = Planner(placer, BudgetGuard(Signals()), Owners(), lambda: False)
     gc.freeze()  # as `serve` does
     print(f"{nodes:,} nodes, {pods:,} bound pods, {refused:,} refused pods. CPU time, in ms:")
     for what, least in (("a tenth of the nodes hot", 0.0), ("every node hot, and no room", 0.9)):

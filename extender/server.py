@@ -31,9 +31,11 @@ from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.controllers.protection.webhook import eviction_review
 from extender.controllers.rebalancing.controller import OverloadDetector, Rebalancer
 from extender.controllers.rebalancing.evictor import Evictor
+from extender.controllers.rebalancing.informer import OwnerInformer
 from extender.controllers.rebalancing.recorder import MoveRecorder
 from extender.controllers.rebalancing.rules.planner import Planner
 from extender.controllers.rebalancing.rules.progress import Progress
+from extender.controllers.rebalancing.surges import Surges
 from extender.controllers.reporting.controller import Reporter
 from extender.controllers.scheduling.binder import Binder
 from extender.controllers.scheduling.cache import CacheCleaner
@@ -238,14 +240,13 @@ class Extender:
         self.reviews = reviews | {"/pods": adopter.review}
         manager.add(observer, heartbeat)
 
-        planner, moves = (
-            Planner(placer, protection, node_load, is_adopting),
-            MoveRecorder(self._recorder, clock),
-        )
+        owners, moves = OwnerInformer(kube), MoveRecorder(self._recorder, clock)
+        planner = Planner(placer, protection, owners.owners, is_adopting)
         progress = Progress(placer, node_load)
         evictor = Evictor(cluster, kube, store, planner, progress, moves, clock, manager.is_leader)
-        rebalancer = Rebalancer(cluster, kube, planner, evictor, moves, clock, informers.is_watching)
-        manager.add(OverloadDetector(node_load, clock), rebalancer)
+        rebalancer = Rebalancer(cluster, kube, planner, evictor, moves, owners, clock, informers.is_watching)
+        manager.add(OverloadDetector(node_load, clock), owners, rebalancer)
+        manager.add(Surges(cluster, kube, evictor, owners, clock, informers.is_watching))
 
         preempt = PreemptVerb(
             placer, Preemptor(placer, protection), events, metrics, clock, pod_usage.measure

@@ -20,7 +20,7 @@ _INVARIANTS = {
     "eviction": "no pod was evicted without a destination, or past a PDB or a rate limit",
     "placeholder": "no placeholder was bound, and there were never too many",
     "adoption": "the webhook refused no pod, and left none unadopted without a warning",
-    "leak": "no reservation, placeholder, label or annotation is left behind",
+    "leak": "no reservation, placeholder, released pod, label or annotation is left behind",
     "memory": "memory grows no faster than its bounded logs",
     "crash": "no extender crashed or logged an exception",
 }

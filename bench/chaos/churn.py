@@ -15,6 +15,7 @@ from bench.chaos.checker.rules import (
     CAP_KEY,
     CLASS_KEY,
     CLASSES,
+    DEPLOYMENTS,
     POOL_KEY,
     REPLICA_SETS,
     REVISION_KEY,
@@ -152,7 +153,7 @@ class Churn:
         self._each(lambda pod: self._api.request("DELETE", path_of("Pod", pod.name, NAMESPACE), now), pods)
 
     def clear(self) -> None:
-        for kind in ("StatefulSet", "DaemonSet", "ReplicaSet"):
+        for kind in ("StatefulSet", "DaemonSet", "Deployment", "ReplicaSet"):
             self._api.delete(kind, namespace=NAMESPACE)
         self._each(self._delete, self._pods())
 
@@ -171,8 +172,8 @@ class Churn:
     def _create_replica_set(self, app: _App) -> None:
         """Only evictions end its pods, so that the checker can tell what its PDB allowed."""
         replicas, fewest = REPLICA_SETS[app.name]
-        app.is_adopted = not fewest
-        self._api.create(objects.deployment(app.pod(), replicas) | {"kind": "ReplicaSet"})
+        app.is_adopted, kind = not fewest, "Deployment" if app.name in DEPLOYMENTS else "ReplicaSet"
+        self._api.create(objects.deployment(app.pod(), replicas) | {"kind": kind})
         if fewest:
             metadata = {"name": app.name, "namespace": NAMESPACE}
             budget = {"minAvailable": fewest, "selector": {"matchLabels": {"app": app.name}}}

@@ -20,10 +20,11 @@ from bench.chaos.checker.rest import (
     check_left_behind,
     check_memory,
     check_placeholders,
+    check_released,
     check_waiting,
     memory_growth,
 )
-from bench.chaos.checker.rules import REPLICA_SETS, WARM_UP, Finding
+from bench.chaos.checker.rules import DEPLOYMENTS, WARM_UP, Finding
 from bench.chaos.churn import STORAGE_CLASS, Churn
 from bench.chaos.faults import Faults
 from bench.chaos.relays import Relays, Tampering
@@ -42,7 +43,7 @@ API_SERVER_FLAGS = (
     "--enable-priority-and-fairness=false",  # it only costs time: the relay gives the 429s
 )
 _CONTROLLERS = (
-    *("statefulset", "daemonset", "replicaset", "disruption"),
+    *("statefulset", "daemonset", "deployment", "replicaset", "disruption"),
     *("persistentvolume-binder", "pv-protection", "pvc-protection"),
 )
 _MAX_UNTRIED = 30
@@ -176,13 +177,18 @@ class Run:
 
     def _see_a_move(self) -> list[Finding]:
         """Faults can fill a short run from end to end, and leave the rebalancer no time to act."""
-        if self._history.evictions:
+
+        def has_surged() -> bool:
+            return any(pod.surges for pod in list(self._history.evictions))
+
+        if has_surged():
             return []
-        movable = {app for app, (replicas, fewest) in REPLICA_SETS.items() if fewest < replicas}
         pods = list(self._history.live.values())
-        self._nodes.heat_only({pod.app: pod.node for pod in pods if pod.app in movable and pod.node}.values())
+        self._nodes.heat_only(
+            {pod.app: pod.node for pod in pods if pod.app in DEPLOYMENTS and pod.node}.values()
+        )
         missing = Finding("eviction", "no pod was moved off a hot node, though others had room")
-        return self._until_clear(lambda: [] if self._history.evictions else [missing])
+        return self._until_clear(lambda: [] if has_surged() else [missing])
 
     def _come_to_rest(self) -> list[Finding]:
         """The last pods are refused for load, which then falls: only a wake-up brings them back."""
@@ -199,7 +205,7 @@ class Run:
             return findings
         self._nodes.cool()
         placed = len(self._history.binds)
-        findings = self._until_clear(self._unrest)
+        findings = self._until_clear(lambda: self._unrest() + check_released(self._history))
         self._seen["waiting pods placed when load fell"] = len(self._history.binds) - placed
 
         def left_over() -> list[Finding]:

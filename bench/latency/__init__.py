@@ -14,7 +14,8 @@ from bench.latency import scenario
 from bench.latency.cgroups import own_cgroup
 from bench.latency.chart import draw
 from bench.latency.client import Latency
-from bench.latency.trial import CONTENDERS, REBALANCING, STOCK, Trial, run_trial
+from bench.latency.move import Moved, move_the_only_replica
+from bench.latency.trial import CONTENDERS, REBALANCING, STOCK, Trial, in_lab, run_trial
 
 _PLACED, _SURGED, _CONTROL = "As placed", "After a neighbour surges", "Control: requests equal usage"
 
@@ -35,6 +36,12 @@ def main(argv: Sequence[str]) -> None:
     options = _parse(argv)
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)  # so that the cgroups are removed
+    with own_cgroup() as parent:
+        moved = in_lab(parent, REBALANCING, 1, options.logs and options.logs / "move", move_the_only_replica)
+    of_move = Table("A service's only replica is moved under load", list(Moved._fields), [list(moved)])
+    if options.only_move:
+        report({"move": moved._asdict()}, [of_move], options.json)
+        return
     runs = [(name, False) for name in CONTENDERS] + [
         (name, True) for name in CONTENDERS if name != REBALANCING
     ]
@@ -55,7 +62,7 @@ def main(argv: Sequence[str]) -> None:
         _SURGED: _results(trials[False], has_surged=True),
         _CONTROL: _results(trials[True], has_surged=False),
     }
-    report(results, _tables(results), options.json)
+    report(results | {"move": moved._asdict()}, [*_tables(results), of_move], options.json)
     if options.chart:
         p99s = {
             title: {name: each.overall.p99_ms for name, each in row.items()} for title, row in results.items()
@@ -68,6 +75,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--seeds", type=positive, default=5, help="how many draws of the neighbours (5)")
     parser.add_argument("--first-seed", type=positive, default=1, help="to hold out other draws (1)")
     parser.add_argument("--seconds", type=positive, default=20, help="for each measured stretch (20)")
+    parser.add_argument("--only-move", action="store_true", help="only move a service's one replica")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="write the P99s as SVG")
     parser.add_argument("--logs", type=Path, metavar="FOLDER", help="keep every process's log here")
     options = parser.parse_args(argv)

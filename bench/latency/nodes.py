@@ -12,10 +12,11 @@ from bench.latency import container, scenario
 from bench.latency.cgroups import Cgroup
 from bench.latency.usage import CgroupUsage, Meter
 from extender.lab import objects
-from extender.lab.client import Json
+from extender.lab.client import Json, path_of
 from extender.lab.cluster import Lab
 from extender.lab.errors import LabError
 from extender.lab.informer import Informer
+from extender.lab.kubelets import MANUAL
 from extender.lab.processes import Process
 from extender.quantity import parse_millicores
 
@@ -80,12 +81,20 @@ class Nodes:
         for name, each in self._running.items():
             if each.process.returncode is not None:
                 raise LabError(f"the process of {name} ended: {each.process.tail(3)}")
-            each.has_started = each.has_started or each.process.output().startswith("started")
+            if not each.has_started and each.process.output().startswith("started"):
+                each.has_started = True
+                self._report_ready(pods[name]["metadata"])
         self.ports = [
             each.port
             for name, each in self._running.items()
             if each.port and each.has_started and "deletionTimestamp" not in pods[name]["metadata"]
         ]
+
+    def _report_ready(self, metadata: Json) -> None:
+        if MANUAL in metadata.get("annotations", {}):
+            status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+            path = path_of("Pod", metadata["name"], metadata["namespace"])
+            self._lab.api.request("PATCH", f"{path}/status", {"status": status})
 
     def _start(self, pod: Json) -> _Running:
         name, workload = pod["metadata"]["name"], pod["metadata"]["labels"]["app"]

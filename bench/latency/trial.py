@@ -1,10 +1,11 @@
 """One contender places one seed's pods in a new lab, and the payment service is measured."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from bench.latency import scenario
 from bench.latency.cgroups import Cgroup
@@ -32,6 +33,7 @@ _POLICY = {
     "utilization": {"interval": "1s", "warmUp": f"{WINDOW_SECONDS}s"},
     "classes": {"standard": {"relaxAfter": "5s"}},
 }
+_Result = TypeVar("_Result")
 _REBALANCE = {"enabled": True, "after": "3s", "minPodAge": "0s"}
 
 
@@ -47,13 +49,25 @@ class Trial:
 def run_trial(
     parent: Cgroup, contender: str, seed: int, seconds: int, is_control: bool, logs: Path | None
 ) -> Trial:
+    return in_lab(
+        parent, contender, seed, logs, lambda lab, nodes: _play(lab, nodes, seed, seconds, is_control)
+    )
+
+
+def in_lab(
+    parent: Cgroup,
+    contender: str,
+    seed: int,
+    logs: Path | None,
+    play: Callable[[Lab, Nodes], Awaitable[_Result]],
+) -> _Result:
     with Lab(logs, usage=CgroupUsage) as lab, Nodes(lab, parent, seed) as nodes:
 
-        async def measure() -> Trial:
+        async def measure() -> _Result:
             async with asyncio.TaskGroup() as tasks:
                 running = tasks.create_task(nodes.run())
                 await asyncio.to_thread(_start_scheduler, lab, contender)
-                trial = await _play(lab, nodes, seed, seconds, is_control)
+                trial = await play(lab, nodes)
                 running.cancel()
             return trial
 
@@ -93,11 +107,11 @@ async def _play(lab: Lab, nodes: Nodes, seed: int, seconds: int, is_control: boo
     for each in neighbours:
         nodes.set_demand(each.name, each.usage)
         deploy(each.name, each.request, scenario.NEIGHBOUR_REPLICAS, {})
-        await _until(partial(has_a_node, each.name), f"{each.name} to be placed")
+        await until(partial(has_a_node, each.name), f"{each.name} to be placed")
     await asyncio.sleep(WINDOW_SECONDS + _WARM_UP_SECONDS)
     critical = {"slo-extender.io/class": "critical"}
     deploy(scenario.PAYMENTS, scenario.PAYMENT_REQUEST, scenario.PAYMENT_REPLICAS, critical)
-    await _until(lambda: nodes.ports, "a payment pod to start")
+    await until(lambda: nodes.ports, "a payment pod to start")
 
     surge_at = _WARM_UP_SECONDS + seconds
     end = surge_at if is_control else surge_at + _SETTLE_SECONDS + seconds
@@ -117,5 +131,5 @@ async def _play(lab: Lab, nodes: Nodes, seed: int, seconds: int, is_control: boo
     )
 
 
-async def _until(condition: Callable[[], object], what: str) -> None:
+async def until(condition: Callable[[], object], what: str) -> None:
     await asyncio.to_thread(wait_for, condition, what, _PLACING_SECONDS)

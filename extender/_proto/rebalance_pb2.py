@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fslo_extender/v1/rebalance.proto\x12\x0fslo_extender.v1\"\x16\n\x14PlanRebalanceRequest\"\xa4\x01\n\x15PlanRebalanceResponse\x12\x0e\n\x06\x65victs\x18\x01 \x01(\x08\x12$\n\x05moves\x18\x02 \x03(\x0b\x32\x15.slo_extender.v1.Move\x12(\n\tunder_way\x18\x03 \x03(\x0b\x32\x15.slo_extender.v1.Move\x12+\n\thot_nodes\x18\x04 \x03(\x0b\x32\x18.slo_extender.v1.HotNode\"y\n\x04Move\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0b\n\x03pod\x18\x02 \x01(\t\x12\x10\n\x08workload\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x13\n\x0b\x64\x65stination\x18\x05 \x01(\t\x12\r\n\x05\x63\x61use\x18\x06 \x01(\t\x12\x0b\n\x03why\x18\x07 \x01(\t\"2\n\x07HotNode\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0c\n\x04load\x18\x02 \x01(\t\x12\x0b\n\x03why\x18\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fslo_extender/v1/rebalance.proto\x12\x0fslo_extender.v1\"\x16\n\x14PlanRebalanceRequest\"\xa4\x01\n\x15PlanRebalanceResponse\x12\x0e\n\x06\x65victs\x18\x01 \x01(\x08\x12$\n\x05moves\x18\x02 \x03(\x0b\x32\x15.slo_extender.v1.Move\x12(\n\tunder_way\x18\x03 \x03(\x0b\x32\x15.slo_extender.v1.Move\x12+\n\thot_nodes\x18\x04 \x03(\x0b\x32\x18.slo_extender.v1.HotNode\"\x89\x01\n\x04Move\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0b\n\x03pod\x18\x02 \x01(\t\x12\x10\n\x08workload\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x13\n\x0b\x64\x65stination\x18\x05 \x01(\t\x12\r\n\x05\x63\x61use\x18\x06 \x01(\t\x12\x0b\n\x03why\x18\x07 \x01(\t\x12\x0e\n\x06surges\x18\x08 \x01(\x08\"2\n\x07HotNode\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0c\n\x04load\x18\x02 \x01(\t\x12\x0b\n\x03why\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,8 +35,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PLANREBALANCEREQUEST']._serialized_end=74
   _globals['_PLANREBALANCERESPONSE']._serialized_start=77
   _globals['_PLANREBALANCERESPONSE']._serialized_end=241
-  _globals['_MOVE']._serialized_start=243
-  _globals['_MOVE']._serialized_end=364
-  _globals['_HOTNODE']._serialized_start=366
-  _globals['_HOTNODE']._serialized_end=416
+  _globals['_MOVE']._serialized_start=244
+  _globals['_MOVE']._serialized_end=381
+  _globals['_HOTNODE']._serialized_start=383
+  _globals['_HOTNODE']._serialized_end=433
 # @@protoc_insertion_point(module_scope)

@@ -86,6 +86,7 @@ class Move(_message.Message):
     DESTINATION_FIELD_NUMBER: _builtins.int
     CAUSE_FIELD_NUMBER: _builtins.int
     WHY_FIELD_NUMBER: _builtins.int
+    SURGES_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     pod: _builtins.str
     workload: _builtins.str
@@ -97,6 +98,8 @@ class Move(_message.Message):
     """HotNode, ZoneCap or MakeRoom."""
     why: _builtins.str
     """Empty for a move under way."""
+    surges: _builtins.bool
+    """Whether the replacement is Ready before the pod is evicted."""
     def __init__(
         self,
         *,
@@ -107,10 +110,11 @@ class Move(_message.Message):
         destination: _builtins.str = ...,
         cause: _builtins.str = ...,
         why: _builtins.str = ...,
+        surges: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "destination", b"destination", "namespace", b"namespace", "pod", b"pod", "source", b"source", "why", b"why", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "destination", b"destination", "namespace", b"namespace", "pod", b"pod", "source", b"source", "surges", b"surges", "why", b"why", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

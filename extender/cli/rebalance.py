@@ -31,7 +31,7 @@ def _lines(plan: PlanRebalanceResponse) -> Iterator[str]:
         else "No pod would be evicted now."
     )
     for move in plan.moves:
-        yield f"  {_route(move)}, because {move.why}."
+        yield f"  {_route(move)}, because {move.why}.{' Its replacement would start first.' * move.surges}"
     if plan.under_way:
         yield from ("", "Under way:", *(f"  {_route(move)}" for move in plan.under_way))
     if plan.hot_nodes:

@@ -8,16 +8,18 @@ from typing import Annotated
 import typer
 
 from extender.cli.arguments import check_scheduler_name, fail
-from extender.controllers.autoscaling.rules.annotations import install_of, unmarking
+from extender.controllers.autoscaling.rules.annotations import unmarking
 from extender.controllers.autoscaling.scale_up import delete_placeholder
 from extender.controllers.hot_nodes.rules import TAINT_KEY, taint_of
 from extender.controllers.hot_nodes.taints import has_taint, remove_taint
+from extender.controllers.rebalancing.writes import put_back
 from extender.kube.client import KubeClient, connect
 from extender.kube.errors import ApiError, KubeError
 from extender.kube.kubeconfig import Kubeconfig
 from extender.kube.nodes import edit_node, list_nodes
 from extender.kube.paths import object_path
-from extender.policy.pod_keys import PLACEHOLDER_KEY
+from extender.policy.install import install_of
+from extender.policy.pod_keys import PLACEHOLDER_KEY, RELEASED_KEY
 
 
 def untaint(
@@ -29,7 +31,7 @@ def untaint(
         str | None, typer.Option(help="Look for placeholder pods only in this namespace.")
     ] = None,
 ) -> None:
-    """Remove the extender's taints, annotations and labels from nodes, and its placeholder pods."""
+    """Remove the extender's marks from nodes and its placeholder pods, and put released pods back."""
     if scheduler_name is not None:
         check_scheduler_name(scheduler_name)
     if faults := asyncio.run(_remove_all(kubeconfig, scheduler_name, namespace)):
@@ -44,6 +46,7 @@ async def _remove_all(
         async with connect(kubeconfig and Kubeconfig.of_user(kubeconfig, None)) as kube:
             # The placeholders go first, since Karpenter's would fit the present nodes without their labels.
             faults = await _remove_placeholders(kube, scheduler_name, namespace)
+            faults += await _put_pods_back(kube, scheduler_name)
             return faults + await _clear_nodes(kube, scheduler_name)
     except KubeError as error:
         return [str(error)]
@@ -57,7 +60,10 @@ async def _remove_placeholders(
     try:
         pods = (await kube.request("GET", path, params={"labelSelector": selector}))["items"]
     except ApiError as error:
-        return [f"cannot look for placeholders: {error}"]
+        if error.status != 403 or namespace:
+            return [f"cannot look for placeholders: {error}"]
+        typer.echo("did not look for placeholders: may not list pods in all namespaces", err=True)
+        return []
     refusals = []
     for metadata in (pod["metadata"] for pod in pods):
         try:
@@ -67,6 +73,26 @@ async def _remove_placeholders(
         else:
             typer.echo(f"pod/{metadata['name']} deleted")
     return [f"{len(refusals)} placeholder(s) remain; {refusals[0]}"] if refusals else []
+
+
+async def _put_pods_back(kube: KubeClient, scheduler_name: str | None) -> list[str]:
+    selector = f"{RELEASED_KEY}={install_of(scheduler_name)}" if scheduler_name else RELEASED_KEY
+    try:
+        pods = (await kube.request("GET", "/api/v1/pods", params={"labelSelector": selector}))["items"]
+    except ApiError as error:
+        if error.status != 403:
+            return [f"cannot look for released pods: {error}"]
+        typer.echo("did not look for released pods: may not list pods in all namespaces", err=True)
+        return []
+    refusals = []
+    for metadata in (pod["metadata"] for pod in pods if "deletionTimestamp" not in pod["metadata"]):
+        try:
+            typer.echo(
+                f"pod/{metadata['name']} {await put_back(kube, metadata['namespace'], metadata['name'])}"
+            )
+        except ApiError as error:
+            refusals += [f"{metadata['name']}: {error}"] if error.status != 404 else []
+    return [f"{len(refusals)} released pod(s) remain; {refusals[0]}"] if refusals else []
 
 
 async def _clear_nodes(kube: KubeClient, scheduler_name: str | None) -> list[str]:

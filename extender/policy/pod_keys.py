@@ -31,10 +31,14 @@ ADOPTED_KEY = KEY_PREFIX + "adopted"
 FIRST_REFUSED_AT = KEY_PREFIX + "first-refused-at"
 WOKEN_AT = KEY_PREFIX + "woken-at"
 REPLACES = KEY_PREFIX + "replaces"
+# A pod that a surge has taken from its ReplicaSet has this label, whose value names the install.
+RELEASED_KEY = KEY_PREFIX + "released"
+RELEASED_FROM, RELEASED_AT = f"{RELEASED_KEY}-from", f"{RELEASED_KEY}-at"
 OWN_KEYS = frozenset(
     {
         *(*POD_KEYS, MOVABLE_KEY, ALLOW_EVICTION_KEY, ENABLED_KEY),
         *(PLACEHOLDER_KEY, ADOPTED_KEY, FIRST_REFUSED_AT, WOKEN_AT, REPLACES),
+        *(RELEASED_KEY, RELEASED_FROM, RELEASED_AT),
     }
 )
 LONGEST_IDS = 1024

@@ -9,6 +9,10 @@ from extender.policy.section import Section
 class Rebalance(Section):
     enabled: Flag = Field(default=False, description="Evict pods to cool nodes, make room and restore caps.")
     dry_run: Flag = Field(default=False, description="Report each move, and evict nothing.")
+    surge: Flag = Field(
+        default=True,
+        description="Where a Deployment allows it, evict a pod only once its replacement is Ready.",
+    )
     after: Delay = Field(
         default=300.0, description="How long a node must be over its ceiling, or a pod wait for room."
     )

@@ -5,6 +5,7 @@ from collections import deque
 from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.controllers.rebalancing.rules.disruption_budgets import DisruptionBudgets
 from extender.controllers.rebalancing.rules.ledger import Ledger
+from extender.controllers.rebalancing.rules.owners import Owners
 from extender.controllers.rebalancing.rules.planner import Planner
 from extender.controllers.rebalancing.rules.progress import Progress
 from extender.placement.placer import Placer
@@ -15,7 +16,7 @@ from extender.state.signals import Signals
 class ReplayedRebalancer:
     def __init__(self, placer: Placer) -> None:
         self._ledger, self._node_load = Ledger(), placer.cluster.node_load
-        self._planner = Planner(placer, BudgetGuard(Signals()), self._node_load, lambda: False)
+        self._planner = Planner(placer, BudgetGuard(Signals()), Owners(), lambda: False)
         self._progress = Progress(placer, self._node_load)
 
     def observe(self, now: float) -> None:

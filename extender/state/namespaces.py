@@ -1,6 +1,5 @@
 """The few fields of a Namespace that placement needs, and which of the default scheduler's pods opt in."""
 
-from collections.abc import Mapping
 from enum import StrEnum
 
 from extender.policy.pod_keys import ENABLED_KEY, NAMESPACE_KEYS, NamespaceInfo, written_in
@@ -31,10 +30,10 @@ def settings_of(namespace: NamespaceInfo | None) -> object:
     return is_enabled(namespace), defaults
 
 
-def flag_of(pod: PodInfo, key: str) -> bool | None:
-    """None unless the pod says true or false."""
-    marks: Mapping[str, str] = pod.annotations if key in pod.annotations else pod.labels
-    return {"true": True, "false": False}.get(marks.get(key, "").strip().lower())
+def flag_of(holder: PodInfo | NamespaceInfo | None, key: str) -> bool | None:
+    """None unless the pod or namespace says true or false."""
+    written = holder and holder.annotations.get(key, holder.labels.get(key))
+    return {"true": True, "false": False}.get((written or "").strip().lower())
 
 
 class Unadoptable(StrEnum):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from extender.policy.adjustments import NO_ADJUSTMENTS
 from extender.policy.document import Mode, Policy
-from extender.policy.pod_keys import PLACEHOLDER_KEY, NamespaceInfo
+from extender.policy.pod_keys import PLACEHOLDER_KEY, RELEASED_KEY, NamespaceInfo
 from extender.policy.resolve import PodPolicy, Resolver
 from extender.state.discovery import DiscoveryState
 from extender.state.estimates import Estimates
@@ -45,6 +45,7 @@ class PodCache:
         self.pods: dict[str, Pod] = {}  # by UID
         self.pods_by_name: dict[str, dict[str, Pod]] = {}  # watched pods, by namespace first
         self.pending: set[Pod] = set()  # ours
+        self.released: set[Pod] = set()  # by a surge, of any install
         self.reserved: set[Pod] = set()
         self.our_pods_per_namespace: Counter[str] = Counter()  # and observed ones
         self.namespaces: dict[str, NamespaceInfo] = {}
@@ -177,6 +178,8 @@ class PodCache:
         if pod.info.claims and pod.is_pending:
             for claim in set(pod.info.claims):
                 file_under(self._pending_by_claim, (pod.info.namespace, claim), pod, sign)
+        if RELEASED_KEY in pod.info.labels:
+            (self.released.add if sign > 0 else self.released.remove)(pod)
         if pod.info.nominated_node:
             (self.nominated.add if sign > 0 else self.nominated.remove)(pod)
         if pod.ours and pod.is_pending:

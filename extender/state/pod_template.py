@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 from extender._native.fields import effective_limit, has_other_requests
 from extender.state.fields import Amounts, Json, amounts, other_amounts, section, sections, text, whole_number
 from extender.state.limits import MAX_HOST_PORTS, MAX_RESOURCE_NAMES, Limits
+from extender.state.local_storage import local_storage
 from extender.state.scheduling_rules import SchedulingRules
 
 # Of the coscheduling plugin, Koordinator and Volcano.
@@ -68,7 +69,7 @@ def read_template(
         _read_host_ports(spec, containers, limits),
         bool(spec.get("resourceClaims")),
         not all(map(_INLINE_DISKS.isdisjoint, volumes)),
-        "" if annotations.get(_SAFE_TO_EVICT) == "true" else _local_storage(volumes),
+        "" if annotations.get(_SAFE_TO_EVICT) == "true" else local_storage(spec, volumes),
         _do_not_evict(annotations) if annotations else "",
         spec.get("preemptionPolicy") != "Never",
         # The field was called workloadRef at first.
@@ -110,15 +111,6 @@ def _read_host_ports(spec: Json, containers: list[Json], limits: Limits) -> tupl
         if port.get(key)
     ]
     return tuple(limits.first(found, MAX_HOST_PORTS, "host ports"))
-
-
-def _local_storage(volumes: list[Json]) -> str:
-    for volume in volumes:
-        if "hostPath" in volume:
-            return "a hostPath volume"
-        if "emptyDir" in volume and not section(volume, "emptyDir", "Pod.spec.volumes[]").get("medium"):
-            return "an emptyDir volume"
-    return ""
 
 
 def _do_not_evict(annotations: Json) -> str:

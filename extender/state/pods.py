@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from extender._native.pods import PodProgress
+from extender.policy.pod_keys import RELEASED_KEY
 from extender.policy.resolve import PodPolicy
 from extender.state.fields import Amounts, shared
 from extender.state.pod_info import PodInfo
@@ -169,6 +170,8 @@ def _app_of(info: PodInfo) -> str | None:
 
 
 def group_of(info: PodInfo, settings: PodPolicy, revision_labels: Sequence[str]) -> GroupKey | None:
+    if RELEASED_KEY in info.labels:  # it is about to go, and its replacement needs its place in the zone
+        return None
     if settings.group:
         # Every Deployment's pods have their own revision, so none can be part of this key.
         return GroupKey(info.namespace, NAMED_GROUP, settings.group, ())
@@ -191,6 +194,8 @@ def recurs(info: PodInfo) -> bool:
 
 
 def workload_of(info: PodInfo, revision_labels: Sequence[str]) -> WorkloadKey | None:
+    if RELEASED_KEY in info.labels:
+        return None
     if info.controller is None:
         app = _app_of(info)
         return WorkloadKey(info.namespace, "app", app) if app else None

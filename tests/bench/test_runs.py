@@ -42,7 +42,7 @@ def test_one_fault_of_each_kind_breaks_no_rule(tmp_path):
         "waiting pods placed when load fell",
         "pods adopted by the webhook",
         "placeholders made",
-        "evictions",
+        "evictions after a surge",
         "replacements",
         "writes of a careless team's pods",
     ):

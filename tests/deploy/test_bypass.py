@@ -5,7 +5,8 @@ from contextlib import closing
 from extender.controllers.hot_nodes.rules import TAINT_KEY
 from extender.lab import objects
 from extender.lab.waiting import wait_for
-from tests.deploy.helm import CHART, NAME, container, one, pod_spec, render
+from extender.policy.pod_keys import RELEASED_FROM, RELEASED_KEY
+from tests.deploy.helm import CHART, NAME, NAMESPACE, container, one, pod_spec, render
 from tests.deploy.release import NODES, QUICK_VALUES, Release, node_of, start_cluster
 
 BROKEN = {"extender": {"image": {"tag": "broken"}}}
@@ -27,6 +28,10 @@ def test_one_upgrade_places_the_waiting_pods_and_a_rollback_ends_it(lab):
         lab.api.create(objects.pod("waits"))
         for scheduler in (NAME, "another"):
             release.create_placeholder(scheduler)
+        marks = {"labels": {RELEASED_KEY: NAME}, "annotations": {RELEASED_FROM: "web-7d9c"}}
+        lab.api.create(objects.pod("released", nodeName=next(iter(NODES)), **marks))
+        status = {"data": {"released": '[["default", "released"], ["default", "gone"]]'}}
+        lab.api.patch("ConfigMap", f"{NAME}-policy-status", NAMESPACE, status)
 
         release.helm("upgrade", NAME, CHART, "--reuse-values", "--set=bypass=true", "--wait")
         wait_for(lambda: node_of(lab, "waits"), "the pod to be placed")
@@ -34,6 +39,13 @@ def test_one_upgrade_places_the_waiting_pods_and_a_rollback_ends_it(lab):
             lambda: all(node["spec"]["taints"] == [theirs] for node in lab.api.items("Node")), "no taint"
         )
         wait_for(lambda: release.placeholders() == ["another"], "our placeholder to go")
+        wait_for(
+            lambda: (
+                lab.api.get("Pod", "released", "default")["metadata"]["labels"]
+                == {"app": "released", "pod-template-hash": "7d9c"}
+            ),
+            "the released pod to be put back",
+        )
         assert "Succeeded" in release.helm("test", NAME)
         assert "in bypass, so no extender runs" in release.slo_extender("status").stderr
 

@@ -62,7 +62,7 @@ def test_a_hot_node_cools_as_the_plan_said(cluster):
 
 def test_nothing_is_evicted_without_room_or_past_a_disruption_budget(cluster):
     before = heat(cluster, spare=60)
-    turn_on(cluster)
+    turn_on(cluster, surge=False)
     wait_until_left_alone(cluster, "no other node can take it")
 
     budget = {"minAvailable": 2, "selector": {"matchLabels": {"app": "web"}}}
@@ -80,7 +80,7 @@ def test_nothing_is_evicted_without_room_or_past_a_disruption_budget(cluster):
 def test_a_crash_in_mid_move_loses_no_pod(cluster):
     heat(cluster, spare=30)
     with cluster.controllers_paused():
-        turn_on(cluster)
+        turn_on(cluster, surge=False)
         wait_for(lambda: len(names(cluster)) == 1, "the eviction")
         cluster.extender.restart()
         assert "25% in flight" in cluster.refuse("rival", cpu="1")

@@ -23,7 +23,12 @@ def check_caps(history: History, seen: Counter[str]) -> list[Finding]:
             seen["returns to a volume, over the cap"] += len(siblings) >= pod.cap
         else:
             # One that returned while this pod waited may have come after this pod's place was reserved.
-            ahead = [each.name for each in siblings if not (each.is_returning and each.bound > pod.created)]
+            ahead = [
+                each.name
+                for each in siblings
+                if not (each.is_returning and each.bound > pod.created)
+                and not any(surge.since < pod.bound and surge.until > pod.created for surge in each.surges)
+            ]
             seen["binds that filled a cap"] += len(ahead) + 1 == pod.cap
             cap = _cap_for(history, pod, pod.cap)
             seen["binds under a cap that an outage widened"] += pod.cap <= len(ahead) < cap

@@ -72,9 +72,15 @@ def _lack_of_room(history: History, replicas: Sequence[Traffic], pod: Pod, move:
 
 
 def _past_budget(pod: Pod, siblings: Sequence[Pod], seen: Counter[str]) -> Iterator[str]:
-    fewest = rules.REPLICA_SETS[pod.app][1]
+    replicas, fewest = rules.REPLICA_SETS[pod.app]
     left = sum(each is not pod and each.started < pod.evicted < each.leaving for each in siblings)
     seen["evictions that used up a PodDisruptionBudget"] += left == fewest
+    if pod.is_released(pod.evicted):
+        seen["evictions after a surge"] += 1
+        if left < replicas:
+            yield f"after a surge, with only {left} of its {replicas} replicas Ready"
+    elif left < replicas - 1:
+        yield f"and left {left} of its {replicas} replicas, which is more than one move may take"
     if left < fewest:
         yield f"and left {left} pods, where its PodDisruptionBudget keeps {fewest}"
 
@@ -88,6 +94,8 @@ def _past_rate_limits(
 ) -> Iterator[str]:
     def is_under_way(old: Pod) -> bool:
         """An API server that dies in mid-eviction leaves the pod running."""
+        if old.is_released(old.evicted):  # its replacement was Ready first
+            return False
         replacements = (each.started for each in by_app[old.app] if each.created > old.evicted)
         return old.leaving < pod.evicted < min(replacements, default=NEVER)
 

@@ -7,7 +7,7 @@ shows a gap.
 import base64
 import gzip
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
@@ -19,6 +19,7 @@ from bench.chaos.checker.rules import (
     CLASSES,
     PLACEHOLDER_KEY,
     POOL_KEY,
+    RELEASED_KEY,
     REPLACES_KEY,
     REVISION_KEY,
     SCHEDULER_NAME,
@@ -81,6 +82,7 @@ class Pod:
     leaving: float = NEVER
     gone: float = NEVER
     evicted: float = NEVER
+    surges: list[Period] = field(default_factory=list)  # the times for which it was released
     node: str = ""
     bound_seen_at: float = NEVER  # by the clock, some time after the write
     started_at: float = NEVER  # as its kubelet says
@@ -91,6 +93,9 @@ class Pod:
     @property
     def group(self) -> tuple[str, str]:
         return self.app, self.revision
+
+    def is_released(self, revision: float) -> bool:
+        return any(each.since <= revision < each.until for each in self.surges)
 
     @property
     def is_pending(self) -> bool:
@@ -197,6 +202,10 @@ class History:
         if metadata["name"] not in self.live:
             self.live[metadata["name"]] = self._new_pod(metadata, stored["spec"], revision)
         pod = self.live[metadata["name"]]
+        if RELEASED_KEY not in metadata["labels"] and pod.is_released(revision):
+            pod.surges[-1].until = revision
+        elif RELEASED_KEY in metadata["labels"] and not pod.is_released(revision):
+            pod.surges.append(Period(revision))
         pod.was_tried = bool(status.get("conditions"))
         reasons = [each.get("reason") for each in status.get("conditions", ())]
         if pod.evicted == NEVER and "EvictionByEvictionAPI" in reasons:

@@ -55,6 +55,13 @@ def check_waiting(history: History, readings: Mapping[str, Reading], now: float)
     ]
 
 
+def check_released(history: History) -> list[Finding]:
+    pods = (pod for pod in list(history.live.values()) if pod.leaving == NEVER)
+    return [
+        Finding("leak", f"{pod.name} is still released") for pod in pods if pod.is_released(history.revision)
+    ]
+
+
 def check_held(history: History, replica: str, reservations: float, pending: float) -> list[Finding]:
     """Compares an extender's gauges with the store."""
     really_pending = sum(pod.is_pending and pod.is_ours for pod in list(history.live.values()))

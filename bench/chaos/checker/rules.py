@@ -28,8 +28,9 @@ USED_SHARE = 0.8
 SLO_CAPS = {f"slo-{number}": 1 + number % 3 for number in range(8)}
 
 ZONES = 3
-# Apps of a ReplicaSet, which the rebalancer may move: their replicas, and how many a PDB keeps available.
+# The apps that the rebalancer may move: their replicas, and how many a PDB keeps available.
 REPLICA_SETS = {f"web-{number}": (6, (6, 5, 5, 5, 0, 0)[number % 6]) for number in range(12)}
+DEPLOYMENTS = frozenset(list(REPLICA_SETS)[6:])  # their moves surge
 MOVE_AFTER, MAX_PER_NODE, MAX_CONCURRENT, MAX_PER_HOUR = 2, 1, 2, 450
 MAX_PLACEHOLDERS = 4
 
@@ -40,6 +41,7 @@ CARELESS_NAMESPACE = "careless"
 CAP_KEY = "slo-extender.io/max-pods-per-zone"
 REPLACES_KEY = "slo-extender.io/replaces"
 REVISION_KEY = "pod-template-hash"
+RELEASED_KEY = "slo-extender.io/released"
 POOL_KEY = "pool"
 
 

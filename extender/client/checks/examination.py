@@ -7,6 +7,7 @@ from extender.client.access import ClusterAccess, cluster_access
 from extender.client.checks.deployment import check_lease, check_replicas
 from extender.client.checks.dra import check_dra
 from extender.client.checks.finding import Finding, Result
+from extender.client.checks.released import check_released
 from extender.client.checks.rights import check_rights
 from extender.client.checks.running import check_release, check_running
 from extender.client.checks.versions import check_skew
@@ -40,7 +41,8 @@ async def _examine_server(target: Target, why_skipped: str) -> list[Finding]:
     async with connected(target) as stub:
         status = await stub.GetStatus(GetStatusRequest(), timeout=target.timeout)
     skipped = [
-        Finding(check, Result.SKIP, why_skipped) for check in ("replicas", "rbac", "lease", "skew", "dra")
+        Finding(check, Result.SKIP, why_skipped)
+        for check in ("replicas", "rbac", "lease", "skew", "dra", "surges")
     ]
     return [*skipped, check_release(status), *check_running(status)]
 
@@ -65,6 +67,7 @@ async def _examine_install(access: ClusterAccess, install: Install) -> list[Find
         check_lease(install, read_at),
         *await check_skew(access, install),
         await check_dra(access, install),
+        await check_released(access, status is not None, read_at),
         *running,
     ]
 

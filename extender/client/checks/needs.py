@@ -84,3 +84,5 @@ def _of_options(namespace: str, status: GetStatusResponse | None, policy: Policy
     if policy.rebalance.enabled:
         yield NeededRight("rebalance", "create", "pods/eviction", chart_value="evictPods")
         yield NeededRight("rebalance", "list watch", "poddisruptionbudgets.policy", chart_value="evictPods")
+        for resource in ("deployments.apps", "replicasets.apps", "statefulsets.apps", "jobs.batch"):
+            yield NeededRight("see what workloads want", "list watch", resource)

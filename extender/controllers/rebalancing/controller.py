@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from prometheus_client import Metric
 
 from extender.controllers.rebalancing.evictor import Evictor
+from extender.controllers.rebalancing.informer import OwnerInformer
 from extender.controllers.rebalancing.recorder import MoveRecorder
 from extender.controllers.rebalancing.rules.disruption_budgets import DisruptionBudgets
 from extender.controllers.rebalancing.rules.ledger import Ledger
@@ -53,6 +54,7 @@ class Rebalancer(Controller):
     _planner: Planner
     _evictor: Evictor
     _recorder: MoveRecorder
+    _informer: OwnerInformer
     _clock: Clock
     _is_watching: Callable[[], bool]
 
@@ -77,29 +79,38 @@ class Rebalancer(Controller):
         is_due = samples != self._planned_for and started >= self._plan_at
         if not (self._cluster.policy.rebalance.enabled and is_due and self._is_watching()):
             return _STEP_SECONDS
+        if not self._informer.start():
+            return _STEP_SECONDS
         is_real = self._evictor.may_evict
         await finish(self._planner.cap_breaches.update(self._clock.now()))
-        has_work = self._planner.has_work(self._clock.now())
-        steps = (
-            (await self._plan(self._evictor.ledger if is_real else self._dry_runs)).steps if has_work else []
-        )
+        plan = None
+        if self._planner.has_work(self._clock.now()):
+            plan = await self._plan(self._evictor.ledger if is_real else self._dry_runs)
+            self._report_immovable(plan)
         worked = self._clock.monotonic() - started
         self._planned_for, self._plan_at = (
             samples,
             started + max(_MIN_PLAN_GAP_SECONDS, _REST_PER_WORK * worked),
         )
         self._dry_runs.forget_old(self._cluster.policy.rebalance, self._clock.now())
-        for step in steps:
+        for step in plan.steps if plan else ():
             if is_real:
                 await self._evictor.carry_out(step)
                 continue
             for move in step.moves:
                 self._dry_runs.evictions.append((move.at, move.source))
-                self._recorder.evicted(move, step.why, dry_run=True)
+                self._recorder.evicted(move, dry_run=True)
         return _STEP_SECONDS
+
+    def _report_immovable(self, plan: Plan) -> None:
+        for name in plan.immovable:
+            node, overload = self._cluster.nodes.get(name), self._cluster.node_load.overloads.get(name)
+            if node and node.info and overload:
+                self._recorder.stays_hot(node.info, overload, plan.unhelped[name])
 
     async def preview(self) -> Plan:
         """What would be done now if the rebalancer were on."""
+        await self._informer.wait_until_read()
         await finish(self._planner.cap_breaches.update(self._clock.now()))
         return await self._plan(self._evictor.ledger)
 

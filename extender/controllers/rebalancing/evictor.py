@@ -6,17 +6,21 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 
+from extender.controllers.rebalancing import writes
 from extender.controllers.rebalancing.recorder import MoveRecorder
 from extender.controllers.rebalancing.rules.eligibility import evicts
 from extender.controllers.rebalancing.rules.ledger import Ledger, Move, key_of
 from extender.controllers.rebalancing.rules.plan import Step
 from extender.controllers.rebalancing.rules.planner import Planner
 from extender.controllers.rebalancing.rules.progress import Progress
+from extender.controllers.rebalancing.rules.surge import MAX_SURGES, deployment_to_surge, release_patch
 from extender.controllers.rebalancing.stored import to_store
 from extender.kube.client import KubeClient
 from extender.kube.errors import ApiError, KubeError
-from extender.kube.paths import object_path
+from extender.kube.paths import ObjectName
 from extender.kube.store import Store, StoredSection
+from extender.policy.install import install_of
+from extender.policy.pod_keys import RELEASED_KEY
 from extender.runtime import Clock, QuietWarning
 from extender.state.cluster import Cluster
 
@@ -41,6 +45,9 @@ class Evictor:
         self._section = self._store.add(
             StoredSection("rebalancing", Ledger, lambda: to_store(self.ledger), self._load)
         )
+        self._names = self._store.add(
+            StoredSection("released", list[ObjectName], self._released, lambda _: None)
+        )
         self._unstored = QuietWarning(
             log, "a move cannot be stored in the status ConfigMap, so it is not made"
         )
@@ -54,6 +61,8 @@ class Evictor:
             self._recorder.failed(failure)
         if to_store(self.ledger) != self._section.value:
             self._section.save()
+        if self._released() != self._names.value:
+            self._names.save()
 
     async def carry_out(self, step: Step) -> None:
         ledger, unevicted = self.ledger, list(step.moves)
@@ -63,11 +72,12 @@ class Evictor:
             self._progress.reserve(move, move.at)
         try:
             if self._holds(step) and await self._is_stored(step) and self._holds(step):
-                while unevicted and self.may_evict and await self._evict(unevicted.pop(0), step):
+                act = self._release if step.moves[0].surges else self.evict
+                while unevicted and self.may_evict and await act(unevicted.pop(0)):
                     pass
         finally:
             for move in unevicted:
-                self._cancel(move)
+                self.cancel(move)
 
     def _holds(self, step: Step) -> bool:
         if why := self._planner.why_outdated(step, self.ledger, self._clock.now()):
@@ -77,6 +87,7 @@ class Evictor:
     async def _is_stored(self, step: Step) -> bool:
         """Otherwise a failover could forget the eviction, and with it the room and the rate limits."""
         self._section.save(at_once=True)
+        self._names.save()
         wanted, patient_until = (
             {(move.uid, move.at) for move in step.moves},
             self._clock.monotonic() + _STORE_SECONDS,
@@ -88,32 +99,47 @@ class Evictor:
             await asyncio.sleep(_STORE_CHECK_SECONDS)
         return True
 
-    async def _evict(self, move: Move, step: Step) -> bool:
-        namespace = move.workload.namespace
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": move.pod, "namespace": namespace},
-            "deleteOptions": {"preconditions": {"uid": move.uid}},
-        }
+    async def evict(self, move: Move, *, may_retry: bool = False) -> bool:
         try:
-            await self._kube.request(
-                "POST", f"{object_path('pods', namespace, move.pod)}/eviction", body=eviction
-            )
+            await writes.evict(self._kube, move.workload.namespace, move.pod, move.uid)
         except KubeError as error:
-            # Without a clear refusal it may have been evicted, so its room stays until the watch tells.
-            if isinstance(error, ApiError) and error.status < 500:
-                self._cancel(move)
-            self.ledger.back_off(key_of(move.workload), self._cluster.policy.rebalance, self._clock.now())
-            self._recorder.refused(move, error)
+            if not may_retry:
+                self._note_refusal(move, error)
             return False
         move.is_evicted = True
-        self._recorder.evicted(move, step.why)
+        self._recorder.evicted(move)
         return True
 
-    def _cancel(self, move: Move) -> None:
+    async def _release(self, move: Move) -> bool:
+        cluster, info = self._cluster, self._cluster.pods[move.uid].info
+        deployment = deployment_to_surge(cluster, self._planner.owners, info)
+        assert deployment  # the move has just been checked
+        patch = release_patch(info, deployment, install_of(cluster.scheduler_name), self._clock.now())
+        try:
+            await writes.patch_pod(self._kube, info.namespace, info.name, patch)
+        except KubeError as error:
+            self._note_refusal(move, error)
+            return False
+        return True
+
+    def _note_refusal(self, move: Move, error: KubeError) -> None:
+        # Without a clear refusal it may have been done, so its room stays until the watch tells.
+        if isinstance(error, ApiError) and error.status < 500:
+            self.cancel(move)
+        self.ledger.back_off(key_of(move.workload), self._cluster.policy.rebalance, self._clock.now())
+        self._recorder.refused(move, error)
+
+    def cancel(self, move: Move) -> None:
         self._progress.release(move, self._clock.now())
         self.ledger.cancel(move)
+
+    def _released(self) -> list[ObjectName] | None:
+        """For the chart, which puts these pods back in a bypass."""
+        cluster, install = self._cluster, install_of(self._cluster.scheduler_name)
+        names = [ObjectName(move.workload.namespace, move.pod) for move in self.ledger.surging()]
+        pods = (pod.info for pod in cluster.released if pod.info.labels[RELEASED_KEY] == install)
+        names += sorted(ObjectName(info.namespace, info.name) for info in pods)
+        return list(dict.fromkeys(names))[:MAX_SURGES] or None
 
     def _load(self, stored: Ledger) -> None:
         self.ledger = deepcopy(stored)

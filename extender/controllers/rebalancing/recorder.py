@@ -9,9 +9,11 @@ from extender.kube.errors import KubeError
 from extender.kube.events import Reference
 from extender.runtime import Clock
 from extender.state.actions import Action
+from extender.state.node_info import NodeInfo
+from extender.state.node_load import Overload
 
 _REASONS = {Cause.HOT_NODE: "Rebalanced", Cause.ZONE_CAP: "Rebalanced", Cause.MAKE_ROOM: "MadeRoom"}
-_REFUSED, _FAILED = "EvictionRefused", "MoveDidNotHelp"
+_REFUSED, _FAILED, _STAYS_HOT = "EvictionRefused", "MoveDidNotHelp", "NodeStaysHot"
 
 
 @dataclass(eq=False)
@@ -20,11 +22,13 @@ class MoveRecorder:
     _clock: Clock
 
     def __post_init__(self) -> None:
-        self._actions.declare(*_REASONS.values(), _REFUSED, _FAILED)
+        self._actions.declare(*_REASONS.values(), _REFUSED, _FAILED, _STAYS_HOT)
 
-    def evicted(self, move: Move, why: str, *, dry_run: bool = False) -> None:
+    def evicted(self, move: Move, *, dry_run: bool = False) -> None:
+        why = move.why
         room = f" Room for its replacement is kept on {move.destination}." if move.destination else ""
-        message = f"Evicted {move.pod} from {move.source}, because {why}.{room}"
+        message = f"Evicted {move.pod} from {move.source}, because {why}."
+        message += " Its replacement was Ready first." if move.surges else room
         if dry_run:
             to = f" for {move.destination}" if move.destination else ""
             message = f"{move.pod} would leave {move.source}{to}, because {why}."
@@ -35,7 +39,19 @@ class MoveRecorder:
 
     def failed(self, failure: FailedMove) -> None:
         move = failure.move
-        self._record(move, _FAILED, f"{move.pod} was evicted from {move.source}, but {failure.why}.")
+        done = "was evicted from" if move.is_evicted else "stays on"
+        self._record(
+            move,
+            _FAILED,
+            f"{move.pod} {done} {move.source}, {'but' if move.is_evicted else 'since'} {failure.why}.",
+        )
+
+    def stays_hot(self, node: NodeInfo, overload: Overload, why: str) -> None:
+        """Once for each time that the node becomes hot."""
+        about: Reference = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
+        message = f"{node.name} has {overload.in_words()}. {why}"
+        action = Action(at=self._clock.now(), reason=_STAYS_HOT, message=message, node=node.name)
+        self._actions.record(about, action, f"{overload.since:.0f}")
 
     def _record(self, move: Move, reason: str, message: str, dry_run: bool = False) -> None:
         namespace = move.workload.namespace
@@ -56,4 +72,4 @@ class MoveRecorder:
             workload=move.workload,
             node=move.source,
         )
-        self._actions.record(about, action)
+        self._actions.record(about, action, "" if dry_run else str(move.at))

@@ -14,7 +14,7 @@ async def plan_message(rebalancer: Rebalancer, node_load: NodeLoad) -> pb.PlanRe
     hot = [each for node, each in node_load.overloads.items() if node in plan.unhelped]
     return pb.PlanRebalanceResponse(
         evicts=evicts(plan.cluster.policy),
-        moves=[_move(move, step.why) for step in plan.steps for move in step.moves],
+        moves=[_move(move, move.why) for step in plan.steps for move in step.moves],
         under_way=[_move(move) for move in plan.ledger.moves if not move.is_done],
         hot_nodes=[
             pb.HotNode(node=each.node, load=each.in_words(), why=plan.unhelped[each.node])
@@ -33,4 +33,5 @@ def _move(move: Move, why: str = "") -> pb.Move:
         destination=move.destination,
         cause=move.cause,
         why=why,
+        surges=move.surges,
     )

@@ -21,6 +21,13 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     verbs: [list, watch]
+  # Read only once the rebalancer is on, or is asked for a plan.
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
   # A patch of an annotation sends a refused pod back to the scheduler.
   - apiGroups: [""]
     resources: [pods]

@@ -54,18 +54,39 @@ def test_nobody_goes_where_load_is_not_the_only_obstacle_or_has_fallen():
     assert victims(scene) == []
 
 
-def test_a_service_loses_one_replica_at_a_time():
+@pytest.mark.parametrize(("allowed", "count"), [(1, 0), (2, 2)])
+def test_several_replicas_go_as_far_as_their_budget_allows(allowed, count):
     scene = Scene(a1=50)
     scene.run("web", 10, "a1", "a1")
+    scene.add_budget("web", allowed)
     scene.measure()
     assert scene.place(pod("urgent", cpu="1", priority=10, labels=CRITICAL)) is None
-    assert victims(scene) == []
-    scene.run("web", 0, "a1")
-    assert victims(scene) == []
-    scene.backgrounds["a1"] = 40
-    scene.run("api", 10, "a1")
-    scene.run("api", 0, "a1")
-    assert sorted(victims(scene)) == [("api", "urgent"), ("web", "urgent")]
+    assert victims(scene) == [("web", "urgent")] * count
+
+
+DISRUPTED = {"onPodConditions": [{"type": "DisruptionTarget"}]}
+KILLED = {"onExitCodes": {"operator": "In", "values": [137]}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "rules", "failed", "may_go"),
+    [
+        ({"backoffLimit": 0}, [], 0, False),
+        ({"backoffLimit": 1}, [], 0, False),  # two pods would go
+        ({"backoffLimit": 2}, [], 0, True),
+        ({}, [], 5, False),
+        ({"backoffLimit": 2**31 - 1, "backoffLimitPerIndex": 0}, [], 0, False),
+        ({"backoffLimit": 0}, [DISRUPTED | {"action": "Ignore"}], 0, True),
+        ({}, [DISRUPTED | {"action": "FailJob"}], 0, False),
+        ({}, [KILLED | {"action": "FailJob"}, DISRUPTED | {"action": "Ignore"}], 0, False),
+        ({}, [DISRUPTED | {"action": "Ignore"}, KILLED | {"action": "FailJob"}], 0, True),
+        ({"backoffLimit": 0}, [KILLED | {"action": "Count"}, DISRUPTED | {"action": "Ignore"}], 0, False),
+    ],
+)
+def test_no_job_is_made_to_fail_for_good(spec, rules, failed, may_go):
+    scene = full(nodeSelector={"kubernetes.io/hostname": "a1"})
+    scene.own("Job", "small", spec | {"podFailurePolicy": {"rules": rules}}, active=4, failed=failed)
+    assert len(victims(scene)) == 2 * may_go
 
 
 def test_no_more_room_is_made_for_a_pod_while_the_last_is_not_judged():

@@ -188,3 +188,44 @@ async def test_a_refusal_frees_the_room_at_once_and_a_lost_reply_only_later(erro
         assert cluster.metric("reservations") == kept
         await seconds_until(lambda: not cluster.metric("reservations"), limit=31)
         assert await seconds_until(lambda: cluster.evictions) > 80
+
+
+@in_virtual_time
+async def test_each_refusal_of_one_pods_eviction_is_counted():
+    cluster = Replicas()
+    cluster.error = ApiError(429, "the budget is spent")
+    async with cluster.serving():
+        await seconds_until(lambda: len(cluster.events("EvictionRefused")) == 3)
+        assert cluster.metric("actions_total", reason="EvictionRefused", dry_run="false") == 3
+
+
+@pytest.mark.parametrize(
+    ("is_made", "seconds", "why"), [(False, 60, "made no replacement"), (True, 600, "not Ready")]
+)
+@in_virtual_time
+async def test_a_released_pod_is_put_back_when_its_replacement_does_not_come(is_made, seconds, why):
+    cluster = Replicas()
+    deployment = {"kind": "Deployment", "name": "web", "uid": "web", "controller": True}
+    for resource, name, owners in (("deployments", "web", []), ("replicasets", "web-v1", [deployment])):
+        metadata = {"name": name, "namespace": "default", "uid": name, "ownerReferences": owners}
+        cluster.api.put(
+            resource, {"metadata": metadata, "spec": {"replicas": 2, "strategy": {"type": "RollingUpdate"}}}
+        )
+    owner = {"kind": "ReplicaSet", "name": "web-v1", "uid": "web-v1", "controller": True}
+    owned = {"metadata": {"labels": {"pod-template-hash": "v1"}, "ownerReferences": [owner]}}
+    for name in ("web-0", "web-1"):
+        cluster.api.update("pods", name, owned)
+
+    def has_hash():
+        return "pod-template-hash" in cluster.api.get("pods", "web-0")["metadata"]["labels"]
+
+    async with cluster.serving():
+        await seconds_until(lambda: not has_hash())
+        if is_made:
+            name = cluster.create("web", 0, nodeName="a2")
+            cluster.api.update("pods", name, owned | {"status": {"conditions": []}})
+        assert seconds - 2 <= await seconds_until(has_hash, limit=700) <= seconds + 2
+        await seconds_until(lambda: cluster.events("MoveDidNotHelp"))
+        assert cluster.metric("reservations") == 0
+    assert cluster.evictions == []
+    assert why in cluster.events("MoveDidNotHelp")[0]

@@ -80,6 +80,7 @@ def test_a_protected_pod_s_neighbours_move_and_it_moves_only_when_released():
     scene = hot(labels=CRITICAL)
     scene.protected = {"web"}
     assert "low on error budget" in scene.plan().unhelped["a1"]
+    scene.backgrounds["a1"] = 50
     scene.run("neighbour", 5, "a1", "a3", labels=CRITICAL)
     assert list(scene.moves()) == ["neighbour-0"]
 
@@ -87,7 +88,7 @@ def test_a_protected_pod_s_neighbours_move_and_it_moves_only_when_released():
     scene.protected = {"web"}
     assert scene.moves() == {"web-0": "a2"}
     scene.run("neighbour", 5, "a1", "a3", labels=CRITICAL)
-    assert list(scene.moves()) == ["neighbour-0", "web-0"]
+    assert list(scene.moves()) == ["web-0"]  # the neighbour's move would not have spared it
 
 
 SPREAD = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
@@ -169,7 +170,7 @@ def test_a_move_keeps_to_anti_affinity_spread_and_host_ports():
     ("why", "change"),
     [
         ("only Ready replica", lambda scene: scene.remove("web-1")),
-        ("only Ready replica", lambda scene: scene.change("web-1", ready=False)),
+        ("is not Ready", lambda scene: scene.change("web-1", ready=False)),
         ("is not Ready", lambda scene: scene.put(pod("web-new", owner=("ReplicaSet", "web")))),
         ("in a rollout", lambda scene: scene.run("web", 0, "a3", labels={"controller-revision-hash": "new"})),
         ("no other node", lambda scene: scene.backgrounds.update(a2=51)),

@@ -4,7 +4,6 @@ An autoscaler's annotation can only say "true", so each install that relies on i
 beside it. Without a claim the annotation is someone else's, and it is removed only with the last claim.
 """
 
-import hashlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -17,16 +16,8 @@ from extender.state.fields import Json
 CLAIM_PREFIX = f"{KEY_PREFIX}scale-down-blocked."
 FULL_PREFIX = f"{KEY_PREFIX}full."
 _FORMAT = "v1"
-_LONGEST_INSTALL = 40  # the name in a key may have 63 characters
 
 Annotations = Mapping[str, str]
-
-
-def install_of(scheduler_name: str) -> str:
-    if len(scheduler_name) <= _LONGEST_INSTALL:
-        return scheduler_name
-    digest = hashlib.sha256(scheduler_name.encode()).hexdigest()[:8]
-    return f"{scheduler_name[: _LONGEST_INSTALL - len(digest)]}{digest}"
 
 
 class Ownership(NamedTuple):

@@ -4,16 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from extender.controllers.autoscaling.rules.annotations import (
-    Ownership,
-    blocking,
-    claim_of,
-    install_of,
-    is_foreign,
-)
+from extender.controllers.autoscaling.rules.annotations import Ownership, blocking, claim_of, is_foreign
 from extender.controllers.autoscaling.rules.scale_up import why_passive
 from extender.policy.autoscaler import AutoscalerKind
 from extender.policy.discovered import hold_key
+from extender.policy.install import install_of
 from extender.state.cluster import Cluster
 from extender.state.node_info import NodeInfo
 from extender.state.pods import Pod

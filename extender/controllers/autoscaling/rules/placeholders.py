@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import orjson
 
-from extender.controllers.autoscaling.rules.annotations import FULL_PREFIX, install_of
+from extender.controllers.autoscaling.rules.annotations import FULL_PREFIX
 from extender.controllers.autoscaling.rules.needs import HOSTNAME, Need, terms_of, with_terms
 from extender.policy.autoscaler import AutoscalerKind
+from extender.policy.install import install_of
 from extender.policy.pod_keys import PLACEHOLDER_KEY
 from extender.state.cluster import Cluster
 from extender.state.fields import Json

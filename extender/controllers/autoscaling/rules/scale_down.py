@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from extender.controllers.autoscaling.rules.annotations import claim_of, install_of, is_foreign
+from extender.controllers.autoscaling.rules.annotations import claim_of, is_foreign
 from extender.controllers.autoscaling.rules.drains import Drains, Stranded, pods_to_move
 from extender.policy.autoscaler import KEEP_NODE_KEYS, AutoscalerKind
+from extender.policy.install import install_of
 from extender.state.cluster import Cluster
 from extender.state.node_info import NodeInfo
 from extender.state.nodes import Node

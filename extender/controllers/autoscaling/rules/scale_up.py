@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from extender.controllers.autoscaling.rules.annotations import FULL_PREFIX, install_of
+from extender.controllers.autoscaling.rules.annotations import FULL_PREFIX
 from extender.controllers.autoscaling.rules.backoff import key_of
 from extender.controllers.autoscaling.rules.needs import Needs
 from extender.controllers.autoscaling.rules.open_requests import OpenRequests
@@ -14,6 +14,7 @@ from extender.controllers.autoscaling.rules.request import Request, allowed_node
 from extender.placement.waiting import WaitingPods
 from extender.policy.autoscaler import AutoscalerKind
 from extender.policy.document import Policy
+from extender.policy.install import install_of
 from extender.state.cluster import Cluster
 from extender.state.node_info import NodeInfo
 from extender.state.pods import Pod

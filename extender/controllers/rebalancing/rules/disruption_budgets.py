@@ -13,6 +13,9 @@ class _Budget(NamedTuple):
     name: str
     matches: Matcher
     allowed: int
+    allows_a_surge: (
+        bool  # it would allow a disruption with one more Ready pod, and is not meant to allow none
+    )
 
 
 class DisruptionBudgets:
@@ -28,16 +31,21 @@ class DisruptionBudgets:
             matches = Selector.model_validate(selector).compile()
         except ValueError:
             return  # the API server skips such a budget too
-        allowed = section(budget, "status", "PDB").get("disruptionsAllowed", 0)
-        self._by_namespace[metadata["namespace"]].append(_Budget(metadata["name"], matches, allowed))
+        spec, status = section(budget, "spec", "PDB"), section(budget, "status", "PDB")
+        is_absolute = spec.get("maxUnavailable") in (0, "0%") or spec.get("minAvailable") == "100%"
+        is_met = status.get("currentHealthy", 0) >= status.get("desiredHealthy", 1)
+        found = _Budget(
+            metadata["name"], matches, status.get("disruptionsAllowed", 0), is_met and not is_absolute
+        )
+        self._by_namespace[metadata["namespace"]].append(found)
 
-    def why_refused(self, *pods: Pod) -> str:
+    def why_refused(self, *pods: Pod, surges: bool = False) -> str:
         """Empty if all of them may be evicted together."""
         for pod in pods:
             if len(self._over([pod])) > 1:
                 return "it is under more than one PodDisruptionBudget"
         for budget, wanted in self._over(pods).items():
-            if self._spent[budget] + wanted > budget.allowed:
+            if self._spent[budget] + wanted > budget.allowed and not (surges and budget.allows_a_surge):
                 return f"the PodDisruptionBudget {budget.name} allows no more disruptions"
         return ""
 

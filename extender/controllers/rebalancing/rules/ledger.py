@@ -33,6 +33,8 @@ class Move:
     load: float = 0.0
     relief: float = 0.0
     signal: float | None = None  # the value of the node signal that made the source hot
+    why: str = ""
+    surges: bool = False  # the pod is released, and is evicted once its replacement is Ready
     at: float
     is_evicted: bool = False
     gone_at: float | None = None
@@ -63,6 +65,9 @@ class Ledger:
     def start(self, move: Move) -> None:
         self.moves.append(move)
         self.evictions.append((move.at, move.source))
+
+    def surging(self) -> list[Move]:
+        return [move for move in self.moves if move.surges and not move.is_evicted]
 
     def cancel(self, move: Move) -> None:
         """For a move whose pod is known not to have been evicted."""

@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
+from extender.controllers.rebalancing.rules.eligibility import eviction_rank
 from extender.controllers.rebalancing.rules.ledger import Cause, key_of_waiting
 from extender.controllers.rebalancing.rules.plan import Plan, Step
 from extender.evaluation.demand import Verdict
@@ -60,12 +61,12 @@ def make_room(plan: Plan, placer: Placer, pod: Pod) -> Iterator[None]:
         and deserves_room(placer, pod, plan.now)
         and all(plan.evictable(each, Cause.MAKE_ROOM) for each in best)
     ):
-        moves = tuple(plan.move_of(each, Cause.MAKE_ROOM) for each in best)
+        why = f"{pod.info.namespace}/{pod.info.name} has a higher priority, and waits only for load to fall"
+        moves = tuple(plan.move_of(each, Cause.MAKE_ROOM, why) for each in best)
         for move in moves:
             move.waiting_uid = pod.info.uid
         plan.is_open[cluster.nodes.row_of[moves[0].source]] = False
-        why = f"{pod.info.namespace}/{pod.info.name} has a higher priority, and waits only for load to fall"
-        plan.add_step(Step(moves, why), best)
+        plan.add_step(Step(moves), best)
 
 
 def _nodes_over_by(placer: Placer, pod: Pod, now: float) -> list[tuple[str, list[float]]]:
@@ -99,10 +100,9 @@ def _fewest(plan: Plan, node: str, candidates: list[Pod], excess: list[float], m
 
     def is_enough(victims: list[Pod]) -> bool:
         totals = map(sum, zip(*(freed[each] for each in victims), strict=True))
-        services = [each.workload for each in victims if not each.info.template.runs_to_completion]
         return (
-            len(set(services)) == len(services)
-            and all(total >= need - 0.5 for total, need in zip(totals, excess, strict=True))
+            all(total >= need - 0.5 for total, need in zip(totals, excess, strict=True))
+            and not plan.eligibility.fails_a_job(*victims)
             and not plan.budgets.why_refused(*victims)
         )
 
@@ -114,6 +114,10 @@ def _fewest(plan: Plan, node: str, candidates: list[Pod], excess: list[float], m
     return []
 
 
-def _cost(victims: list[Pod]) -> tuple[int, int, int]:
-    priorities = [each.info.priority for each in victims]
-    return len(victims), max(priorities), sum(priorities)
+def _cost(victims: list[Pod]) -> tuple[int, tuple[bool, float, bool, int], int, float]:
+    """The fewest first, then the lowest class and priority, then the youngest."""
+    priorities, oldest = (
+        sum(each.info.priority for each in victims),
+        min(each.started_at or 0 for each in victims),
+    )
+    return len(victims), max(map(eviction_rank, victims)), priorities, -oldest

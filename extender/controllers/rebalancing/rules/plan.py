@@ -9,9 +9,8 @@ from extender.controllers.rebalancing.rules.disruption_budgets import Disruption
 from extender.controllers.rebalancing.rules.eligibility import Eligibility, Evictability
 from extender.controllers.rebalancing.rules.ledger import Cause, Move
 from extender.controllers.rebalancing.rules.risk import gains
-from extender.policy.pod_keys import MOVABLE_KEY
+from extender.controllers.rebalancing.rules.surge import MAX_SURGES, feasible_beside
 from extender.simulation.simulator import Simulator
-from extender.state.namespaces import flag_of
 from extender.state.node_columns import Mask
 from extender.state.pods import Pod, replacement_estimate, usage_of
 from extender.state.samples import CPU
@@ -22,10 +21,9 @@ _MAX_DESTINATIONS = 128
 
 
 class Step(NamedTuple):
-    """Evictions that serve only together, and why they are made."""
+    """Evictions that serve only together."""
 
     moves: tuple[Move, ...]
-    why: str
 
 
 class Option(NamedTuple):
@@ -33,6 +31,7 @@ class Option(NamedTuple):
     source: int
     destination: int
     gain: float
+    surges: bool
 
 
 @dataclass(eq=False)
@@ -42,12 +41,14 @@ class Plan:
     simulator: Simulator
     steps: list[Step] = field(default_factory=list)
     unhelped: dict[str, str] = field(default_factory=dict)  # by hot node: why nothing leaves it
+    immovable: list[str] = field(default_factory=list)  # those of them that no eviction would help
 
     def __post_init__(self) -> None:
         self.cluster, self.now = self.eligibility.cluster, self.eligibility.now
         self.ledger, self.limits = self.eligibility.ledger, self.cluster.policy.rebalance
         self.slots = self.ledger.slots(self.limits, self.now)
         self.resting_nodes = self.ledger.resting_nodes(self.limits, self.now)
+        self._surges = len(self.ledger.surging())
         self._moving = {move.workload for move in self.ledger.moves if not move.is_done}
         self.table, self._is_fresh = self.simulator.snapshot.table, self.simulator.snapshot.is_fresh(self.now)
         self.is_open = self._is_fresh & (self.table.soft_tainted == 0)
@@ -57,14 +58,22 @@ class Plan:
             return Evictability("it is not running")
         if pod.workload in self._moving:
             return Evictability("a pod of its workload is being moved")
-        return self.eligibility.evictable(pod, cause) and Evictability(self.budgets.why_refused(pod))
+        found = self.eligibility.evictable(pod, cause)
+        if found and (why := self.budgets.why_refused(pod, surges=found.may_surge)):
+            return Evictability(why)
+        if found.may_surge and self._surges >= MAX_SURGES:
+            return Evictability("too many replacements are starting")
+        return found.needing_a_surge(self.budgets.why_refused(pod))
 
-    def best_option(self, pod: Pod, source: int, *, to_other_zone: bool = False) -> Option | str:
-        """Returns why not, if there is none."""
+    def best_option(self, pod: Pod, source: int, cause: Cause) -> Option | str:
+        """Returns why not, if there is none. Use it before the cluster changes."""
         table, nodes = self.table, self.cluster.nodes
-        among = self.is_open & (table.zone != table.zone[source]) if to_other_zone else self.is_open
+        if not (evictable := self.evictable(pod, cause)):
+            return evictable.refusal
+        among = self.is_open & nodes.table.nodes.exists[: len(table)]
+        among &= table.zone != table.zone[source] if cause is Cause.ZONE_CAP else True
         found = self.simulator.fit(pod, self.now, among=among, last_resorts=False)
-        if found.stock.unknown and not flag_of(pod.info, MOVABLE_KEY):
+        if found.stock.unknown and not self.eligibility.is_movable(pod):
             return f"its destination depends on {found.stock.unknown[0].value}"
         rows, evaluator = found.passing, found.evaluator
         rows = rows[
@@ -72,6 +81,10 @@ class Plan:
         ]
         if not len(rows):
             return "no other node can take it"
+        beside = rows[feasible_beside(self.simulator, pod, source)[rows]] if evictable.may_surge else rows[:0]
+        if evictable.why_only_by_surge and not len(beside):
+            return evictable.why_only_by_surge
+        rows = beside if len(beside) else rows
         # Where there is a choice, the move leaves its group no less spread than it was.
         in_zone = np.array(evaluator.demand.siblings_per_zone)[table.zone]
         rows = _preferring(rows, in_zone[rows] <= in_zone[source])
@@ -83,26 +96,27 @@ class Plan:
             rows = rows[evaluator.projected(rows).max(axis=0).argpartition(_MAX_DESTINATIONS)]
             rows = rows[:_MAX_DESTINATIONS]
         gained = gains(table, pod, source, rows, self.now)
-        return Option(pod, source, int(rows[gained.argmax()]), float(gained.max()))
+        return Option(pod, source, int(rows[gained.argmax()]), float(gained.max()), bool(len(beside)))
 
     def add_move(self, option: Option, cause: Cause, why: str, resource: int = CPU) -> None:
-        pod, nodes, table = option.pod, self.cluster.nodes, self.table
-        move = self.move_of(pod, cause)
-        move.destination, move.resource = nodes.at(option.destination).name, resource
+        pod, table = option.pod, self.table
+        move = self.move_of(pod, cause, why)
+        move.destination, move.resource = table.nodes.at(option.destination).name, resource
         size = table.allocatable.item(resource, option.source)
         move.load = table.measured.item(resource, option.source) / size
-        move.relief = usage_of(pod)[resource] / size
+        move.relief, move.surges = usage_of(pod)[resource] / size, option.surges
         self.simulator.snapshot.add_pod(pod, option.destination)
-        self.add_step(Step((move,), why), [pod])
+        self.add_step(Step((move,)), [pod])
 
     def add_step(self, step: Step, pods: list[Pod]) -> None:
         self.steps.append(step)
         self.slots -= len(pods)
+        self._surges += step.moves[0].surges
         self.budgets.spend(*pods)
         self.resting_nodes |= {move.source for move in step.moves}
         self._moving |= {move.workload for move in step.moves}
 
-    def move_of(self, pod: Pod, cause: Cause) -> Move:
+    def move_of(self, pod: Pod, cause: Cause, why: str) -> Move:
         assert pod.workload
         info, siblings = pod.info, self.cluster.pods_of(pod.workload)
         return Move(
@@ -113,6 +127,7 @@ class Plan:
             source=info.node,
             replicas=sum(not (each.info.terminating or each.is_future_replacement) for each in siblings),
             estimate=replacement_estimate(pod),
+            why=why,
             at=self.now,
         )
 

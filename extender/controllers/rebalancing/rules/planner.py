@@ -7,12 +7,14 @@ from extender.controllers.rebalancing.rules.disruption_budgets import Disruption
 from extender.controllers.rebalancing.rules.eligibility import Eligibility
 from extender.controllers.rebalancing.rules.ledger import Cause, Ledger
 from extender.controllers.rebalancing.rules.making_room import deserves_room, lets_in, make_room
+from extender.controllers.rebalancing.rules.owners import Owners
 from extender.controllers.rebalancing.rules.plan import Plan, Step
-from extender.controllers.rebalancing.rules.zone_caps import CapBreaches, restore_cap
+from extender.controllers.rebalancing.rules.surge import feasible_beside
+from extender.controllers.rebalancing.rules.zone_caps import CapBreaches, is_over_cap, restore_cap
 from extender.placement.placer import Placer
 from extender.placement.preemption import Guard
 from extender.simulation.simulator import Simulator
-from extender.state.node_load import NodeLoad, Overload
+from extender.state.node_load import Overload
 from extender.state.pods import Pod
 from extender.wording import duration
 
@@ -21,11 +23,9 @@ _MAX_HOT_NODES, _MAX_WAITING = 50, 20
 
 
 class Planner:
-    def __init__(
-        self, placer: Placer, guard: Guard, node_load: NodeLoad, is_adopting: Callable[[], bool]
-    ) -> None:
+    def __init__(self, placer: Placer, guard: Guard, owners: Owners, is_adopting: Callable[[], bool]) -> None:
         self._placer, self._cluster, self._guard = placer, placer.cluster, guard
-        self._node_load, self._is_adopting = node_load, is_adopting
+        self._node_load, self.owners, self._is_adopting = placer.cluster.node_load, owners, is_adopting
         self.cap_breaches = CapBreaches(self._cluster)
         self._tried_at: dict[str, float] = {}  # by node, or by a waiting pod's UID
 
@@ -69,10 +69,14 @@ class Planner:
         pods = [pod for move in step.moves if (pod := cluster.pods.get(move.uid))]
         if len(pods) < len(step.moves):
             return "the pod is gone"
-        if why := next(filter(None, (eligibility.evictable(pod, first.cause).refusal for pod in pods)), ""):
-            return why
+        simulator, found = Simulator(cluster), [eligibility.evictable(pod, first.cause) for pod in pods]
+        for each in found:
+            if why := each.refusal or ("" if first.surges else each.why_only_by_surge):
+                return why
+        if eligibility.fails_a_job(*pods):
+            return "its Job could fail for good"
         if first.cause is Cause.MAKE_ROOM:
-            waiting, simulator = cluster.pods.get(first.waiting_uid), Simulator(cluster)
+            waiting = cluster.pods.get(first.waiting_uid)
             is_needed = (
                 waiting
                 and waiting.has_move_reservation
@@ -83,16 +87,23 @@ class Planner:
             return "the waiting pod no longer needs this room, or would not fit in it"
         if first.cause is Cause.HOT_NODE and not self._node_load.is_sustained(first.source):
             return "the node is no longer known to be hot"
-        expected = self._placer.move_reservations.replacement(first.workload)
-        has_room = expected and self._passes(expected, pods[0], first.destination, now)
+        old, replacement = pods[0], self._placer.move_reservations.replacement(first.workload)
+        if not (replacement and self._node_load.is_measured(first.destination, now)):
+            return "its destination is no longer known to have room"
+        simulator.snapshot.remove_pod(replacement)
+        if first.cause is Cause.ZONE_CAP and not is_over_cap(simulator, old, now):
+            return "the zone is no longer over its cap"
+        rows = cluster.nodes.row_of
+        if first.surges and not (
+            found[0].may_surge
+            and feasible_beside(simulator, old, rows[first.source], replacement)[rows[first.destination]]
+        ):
+            return "its replacement can no longer start first"
+        has_room = lets_in(simulator, replacement, first.destination, [old], now)
         return "" if has_room else "its destination no longer has room"
 
-    def _passes(self, expected: Pod, old: Pod, node: str, now: float) -> bool:
-        simulator = Simulator(self._cluster)
-        return self._node_load.is_measured(node, now) and lets_in(simulator, expected, node, [old], now)
-
     def _eligibility(self, ledger: Ledger, now: float) -> Eligibility:
-        return Eligibility(self._cluster, self._guard, ledger, self._is_adopting, now)
+        return Eligibility(self._cluster, self._guard, self.owners, ledger, self._is_adopting, now)
 
     def _waiting(self, now: float) -> list[Pod]:
         pods = map(self._cluster.pods.get, self._placer.waiting.by_urgency())

@@ -17,7 +17,7 @@ from extender.state.pods import Pod
 from extender.wording import duration
 
 MOVE_SECONDS = 600.0
-_EVICTION_SECONDS = 30.0
+_EVICTION_SECONDS, _CREATION_SECONDS = 30.0, 60.0
 _MIN_SIGNAL_FALL = 0.1
 _NOISE = 0.02  # of a node. A smaller rise is not new load
 # How long room is kept once the evicted pod is gone. A waiting pod also needs the node's next sample.
@@ -78,7 +78,9 @@ class Progress:
         if move.is_done:
             return ""
         successor, limits = self._successor(move), self._cluster.policy.rebalance
-        if not move.is_evicted and now - move.at >= _EVICTION_SECONDS:
+        is_released = old in self._cluster.released
+        is_void = move.surges and old is None and successor is None  # its workload was deleted or scaled in
+        if is_void or (not (move.is_evicted or is_released) and now - move.at >= _EVICTION_SECONDS):
             self.release(move, now)
             ledger.moves.remove(move)
             return ""
@@ -86,16 +88,22 @@ class Progress:
             move.is_done = successor is None or not successor.is_pending
             key, why = move.source, "the pod that it made room for is still Pending"
         else:
-            move.is_done = successor is not None and successor.info.ready
+            move.is_done = (
+                successor is not None and successor.info.ready and (move.is_evicted or not move.surges)
+            )
             key, why = key_of(move.workload), f"its replacement is not Ready after {duration(MOVE_SECONDS)}"
-            if successor and move.is_done and successor.info.node == move.source:
+            if successor and successor.info.ready and successor.info.node == move.source:
                 move.is_done, why = False, "its replacement came back to the same node"
             elif successor and move.is_done:
                 ledger.origins[successor.info.uid] = move.source
-        has_returned = bool(move.destination and successor and successor.info.ready) and not move.is_done
+        has_failed = bool(
+            move.destination and successor and successor.info.ready and successor.info.node == move.source
+        )
+        if is_released and not move.is_evicted and successor is None and now - move.at >= _CREATION_SECONDS:
+            has_failed, why = True, "its ReplicaSet has made no replacement"
         if move.is_done:
             self.release(move, now)
-        elif has_returned or now - move.at >= MOVE_SECONDS:
+        elif has_failed or now - move.at >= MOVE_SECONDS:
             self.release(move, now)
             ledger.moves.remove(move)
             if move.cause is Cause.MAKE_ROOM and successor:
@@ -157,7 +165,7 @@ class Progress:
     def _describe_replacement(self, move: Move) -> Pod | None:
         """After a failover the evicted pod may be gone, and then a sibling shows what is to come."""
         like = self._future_replacement(move) or self._cluster.pods.get(move.uid)
-        like = like or next(iter(self._cluster.pods_of(move.workload)), None)
+        like = like if like and like.workload else next(iter(self._cluster.pods_of(move.workload)), None)
         if like is None or not move.destination:
             return None
         new = self._reservations.future_replacement(move.workload, like.info, move.pod)

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from extender.controllers.rebalancing.rules.eligibility import eviction_rank
 from extender.controllers.rebalancing.rules.ledger import Cause
 from extender.controllers.rebalancing.rules.plan import Option, Plan
 from extender.evaluation.demand import Verdict
+from extender.simulation.simulator import Simulator
 from extender.state.cluster import Cluster
 from extender.state.pods import GroupKey, Pod, WorkloadKey
 
@@ -33,28 +35,31 @@ class CapBreaches:
         return [self._workloads[key] for key, since in self._since.items() if now - since >= after]
 
 
-def _is_over_cap(plan: Plan, pod: Pod) -> bool:
+def is_over_cap(simulator: Simulator, pod: Pod, now: float) -> bool:
     """Whether its zone is full even without it."""
     zone = pod.counted_zone
-    with plan.simulator.evaluating(pod, plan.now, last_resorts=False) as evaluator:
+    with simulator.evaluating(pod, now, last_resorts=False) as evaluator:
         return zone is not None and evaluator.demand.zone_verdicts[zone] == Verdict.ZONE_CAP
 
 
 def restore_cap(plan: Plan, workloads: list[WorkloadKey]) -> Iterator[None]:
     """One move for a group at a time."""
-    cluster = plan.cluster
+    cluster, options = plan.cluster, list[Option]()
     if any(move.workload in workloads for move in plan.ledger.moves if not move.is_done):
         return
-    best: Option | None = None
     for pod in [pod for workload in workloads for pod in cluster.pods_of(workload)]:
-        row = plan.fresh_row(pod.info.node) if plan.evictable(pod, Cause.ZONE_CAP) else None
-        if row is not None and pod.info.node not in plan.resting_nodes and _is_over_cap(plan, pod):
-            option = plan.best_option(pod, row, to_other_zone=True)
-            if isinstance(option, Option) and (best is None or option.gain > best.gain):
-                best = option
+        options += filter(None, [_option(plan, pod)])
         yield
-    if best and plan.evictable(best.pod, Cause.ZONE_CAP):
-        zone = cluster.nodes.topology.zone_names[plan.table.zone[best.source]]
+    lowest = min(options, key=lambda each: (eviction_rank(each.pod), -each.gain), default=None)
+    if best := lowest and _option(plan, lowest.pod):  # the cluster may have changed since
+        zone = plan.simulator.snapshot.zone_names[plan.table.zone[best.source]]
         plan.add_move(
             best, Cause.ZONE_CAP, f"the zone {zone} has more of its group's pods than the zone cap allows"
         )
+
+
+def _option(plan: Plan, pod: Pod) -> Option | None:
+    row = plan.fresh_row(pod.info.node) if plan.evictable(pod, Cause.ZONE_CAP) else None
+    if row is None or pod.info.node in plan.resting_nodes or not is_over_cap(plan.simulator, pod, plan.now):
+        return None
+    return found if isinstance(found := plan.best_option(pod, row, Cause.ZONE_CAP), Option) else None
