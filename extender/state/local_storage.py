@@ -6,10 +6,11 @@ from functools import lru_cache
 from extender.state.fields import Json, other_amounts, section, sections, text
 
 _SMALL_BYTES = 128 * 2**20
-# The volumes that Istio, Linkerd, Consul, Kuma, Dapr, Vault, OpenTelemetry, Datadog and Dynatrace inject.
+# The volumes that Istio, Linkerd, Consul, Dapr, Vault, OpenTelemetry, Datadog and Dynatrace inject.
 _INJECTED = re.compile(
-    r"(istio|linkerd|consul-connect|kuma|dapr|vault-secrets|opentelemetry-auto|datadog-auto|oneagent)(-.*)?"
-    r"|workload-socket|workload-certs|credential-socket|home-init|home-sidecar"
+    r"istio-(data|envoy|certs)|workload-(socket|certs)|credential-socket|linkerd-(proxy|identity)-.*"
+    r"|consul-connect-inject-data|dapr-.*socket|vault-secrets.*|home-(init|sidecar)"
+    r"|(opentelemetry|datadog)-auto-instrumentation.*|oneagent-(bin|share)"
 )
 _TEMPORARY_WORDS = frozenset(
     {
@@ -23,6 +24,7 @@ _TEMPORARY_WORDS = frozenset(
         "etc",
         "conf",
         "config",
+        "configs",
         "bin",
         "plugins",
         "working",
@@ -42,7 +44,7 @@ def local_storage(spec: Json, volumes: list[Json]) -> str:
             on_disk.add(text(volume, "name", _VOLUME))
     if not on_disk:
         return ""
-    has_claim, unmounted = any("persistentVolumeClaim" in each for each in volumes), set(on_disk)
+    has_claim, unmounted = any(map(_is_writable_claim, volumes)), set(on_disk)
     for key in ("containers", "initContainers"):
         for container in sections(spec, key, "Pod.spec"):
             keeps_running = key == "containers" or container.get("restartPolicy")
@@ -54,6 +56,11 @@ def local_storage(spec: Json, volumes: list[Json]) -> str:
                 if is_written and not _is_scratch_at(path, name[:64], has_claim, is_locked):
                     return "an emptyDir volume that may hold data"
     return "an emptyDir volume that may hold data" if unmounted else ""
+
+
+def _is_writable_claim(volume: Json) -> bool:
+    claim = section(volume, "persistentVolumeClaim", _VOLUME)
+    return bool(claim) and not claim.get("readOnly")
 
 
 def _is_scratch_anywhere(volume: Json) -> bool:
@@ -69,11 +76,11 @@ def _is_scratch_at(path: str, name: str, has_claim: bool, has_read_only_root: bo
     words = re.findall("[a-z]+", path.lower())
     if words and words[-1] in ("tmp", "temp", "cache"):
         return True
-    # Many images keep their database in /config.
-    if _DATA_WORDS.intersection(words) or words[:2] == ["var", "lib"] or words == ["config"]:
+    # Many images keep their database in /config or /app/config, and Kafka calls its data logs.
+    is_data = re.search("^/var/lib/|^(/[^/]+)?/config/?$|(kafka|combined)-logs", path)
+    if is_data or _DATA_WORDS.intersection((*words, *re.findall("[a-z]+", name))):
         return False
     if _TEMPORARY_WORDS.intersection(words):
         return True
-    # Whoever gave the pod a claim put its data there. A read-only image needs a home that it can write to.
-    is_spare = has_claim or (has_read_only_root and words[:1] == ["home"])
-    return is_spare and not _DATA_WORDS.intersection(re.findall("[a-z]+", name))
+    # A read-only image needs a home that it can write to. Whoever gave the pod a claim put its data there.
+    return bool(has_read_only_root and re.fullmatch("/home/[^/]+/?", path)) if "home" in words else has_claim

@@ -30,6 +30,7 @@ def test_one_upgrade_places_the_waiting_pods_and_a_rollback_ends_it(lab):
             release.create_placeholder(scheduler)
         marks = {"labels": {RELEASED_KEY: NAME}, "annotations": {RELEASED_FROM: "web-7d9c"}}
         lab.api.create(objects.pod("released", nodeName=next(iter(NODES)), **marks))
+        lab.api.create(objects.deployment(objects.pod("web-7d9c"), 0) | {"kind": "ReplicaSet"})
         status = {"data": {"released": '[["default", "released"], ["default", "gone"]]'}}
         lab.api.patch("ConfigMap", f"{NAME}-policy-status", NAMESPACE, status)
 

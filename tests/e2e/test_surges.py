@@ -7,7 +7,7 @@ from extender.cli.main import application
 from extender.lab.client import path_of
 from extender.lab.kubelets import MANUAL
 from extender.lab.waiting import wait_for
-from extender.policy.pod_keys import RELEASED_KEY
+from extender.policy.pod_keys import MOVABLE_KEY, RELEASED_KEY
 from tests.e2e.harness import CAP
 from tests.e2e.test_rebalancing import QUICK, names, turn_on
 
@@ -60,9 +60,17 @@ def test_an_only_replica_moves_with_no_gap_under_its_budget_and_its_cap_and_thro
     wait_for(lambda: not cluster.extender.metric("slo_extender_moves_under_way"), "the move to end")
 
 
-def test_turning_the_option_off_puts_the_pod_back(cluster):
+@pytest.mark.parametrize("end", ["option", "annotation", "stop"])
+def test_the_pod_is_put_back_when_the_option_is_turned_off_it_opts_out_or_the_leader_stops(cluster, end):
     old, _ = begin_surge(cluster)
-    cluster.set_policy(rebalance=QUICK)
+    if end == "option":
+        cluster.set_policy(rebalance=QUICK)
+    elif end == "annotation":
+        cluster.api.patch(
+            "Pod", old, cluster.namespace, {"metadata": {"annotations": {MOVABLE_KEY: "false"}}}
+        )
+    else:
+        cluster.extender.process.stop()
     assert_put_back(cluster, old)
 
 
@@ -86,10 +94,11 @@ def test_kubernetes_collects_the_pod_with_its_deployment(cluster):
 
 
 def test_a_rollout_ends_the_surge(cluster):
-    old, spare = begin_surge(cluster)
+    old, spare = begin_surge(cluster, strategy={"rollingUpdate": {"maxUnavailable": 1}})
     cluster.roll_out("web", "app:2")
     (new,) = wait_for(lambda: names(cluster) - {old, spare}, "the new revision's pod")
+    wait_for(lambda: cluster.node_of(cluster.pod(new)) and spare not in names(cluster), "it to be placed")
+    cluster.wait_for_polls(3)
     assert old in names(cluster)
-    wait_for(lambda: cluster.node_of(cluster.pod(new)), "it to be placed")
     set_ready(cluster, new)
     wait_for(lambda: names(cluster) == {new}, "the old pods to go")

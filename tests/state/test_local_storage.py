@@ -23,7 +23,19 @@ def test_a_temporary_path_is_scratch(path):
 
 
 @pytest.mark.parametrize(
-    "path", ["/data", "/var/lib/mysql", "/tmp/data", "/data/logs", "/config", "/srv", "/home/user", "/", None]
+    "path",
+    [
+        "/data",
+        "/var/lib/mysql",
+        "/tmp/data",
+        "/data/logs",
+        "/app/config",
+        "/tmp/kafka-logs",
+        "/srv",
+        "/home/user",
+        "/",
+        None,
+    ],
 )
 def test_any_other_may_hold_data(path):
     assert is_pinned(path)
@@ -46,4 +58,5 @@ def test_a_claim_or_a_read_only_image_excuses_a_volume_unless_it_is_plainly_for_
     locked = {"securityContext": {"readOnlyRootFilesystem": True}}
     assert not is_pinned("/shared", others=[CLAIM]) and not is_pinned("/home/app", **locked)
     assert is_pinned("/data", others=[CLAIM]) and is_pinned("/app", "app-data", others=[CLAIM])
-    assert is_pinned("/srv", **locked)
+    assert is_pinned("/srv", **locked) and is_pinned("/home/node/.n8n", **locked)
+    assert is_pinned("/var/jenkins_home", others=[CLAIM]) and is_pinned("/etc/app", "kuma-data")

@@ -29,7 +29,7 @@ class _OwnerSink:
     def retain(self, uids: set[str]) -> None:
         known = self.owners.by_kind[self.kind]
         self.owners.by_kind[self.kind] = {key: each for key, each in known.items() if each.uid in uids}
-        self.owners.listed.add(self.kind)
+        self.owners.unread.discard(self.kind)
         self.on_listed()
 
 
@@ -38,6 +38,7 @@ class OwnerInformer(Controller):
 
     def __init__(self, kube: KubeClient) -> None:
         self.owners = Owners()
+        self.owners.unread.update(PATHS)
         self._is_wanted, self._was_read = asyncio.Event(), asyncio.Event()
         self._watches = {
             kind: Watch(kube, path, _OwnerSink(self.owners, kind, self._note), on_error=self._note)
@@ -54,7 +55,7 @@ class OwnerInformer(Controller):
         await self._was_read.wait()
 
     def _note(self, error: KubeError | None = None) -> None:
-        if all(kind in self.owners.listed or watch.restarts for kind, watch in self._watches.items()):
+        if all(kind not in self.owners.unread or watch.restarts for kind, watch in self._watches.items()):
             self._was_read.set()
 
     async def run(self) -> None:

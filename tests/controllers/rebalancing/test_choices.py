@@ -91,6 +91,27 @@ def test_of_pods_that_would_do_the_lower_priority_goes_and_then_the_youngest():
     assert moved(high={"priority": 1000, "uses": 38}, needless={"uses": 2}) == ["high-0"]
 
 
+def test_small_pods_of_a_low_rank_are_spared_where_they_would_not_help_or_share_one_place():
+    scene = Scene(a1=62, a2=10, a3=10)
+    scene.run("big", 30, "a1", "a3", priority=1000)
+    scene.backgrounds["a3"] = -30
+    for app in ("ingress", "other"):
+        scene.run(app, 2, "a1", "a3")
+    assert list(scene.moves()) == ["big-0"]
+
+    scene = Scene(a1=76, a2=77, b1=70)
+    for number in range(10):
+        scene.run(f"small{number}", 2, "a1", "b1", nodeSelector={ZONE_LABEL: "a"})
+    assert "a1" in scene.plan().immovable
+
+
+def test_no_pod_moves_while_its_controller_cannot_be_read():
+    scene = Scene(a1=60, a2=10, a3=0)
+    scene.run("web", 30, "a1", "a3")
+    scene.owners.unread.add("Deployment")
+    assert "could not be read" in scene.plan().unhelped["a1"]
+
+
 def test_a_namespace_gives_its_pods_a_default_for_movable():
     def moves(namespace, **keys):
         scene = Scene(a1=60, a2=10)

@@ -75,6 +75,7 @@ KILLED = {"onExitCodes": {"operator": "In", "values": [137]}}
         ({"backoffLimit": 1}, [], 0, False),  # two pods would go
         ({"backoffLimit": 2}, [], 0, True),
         ({}, [], 5, False),
+        ({"activeDeadlineSeconds": 7200}, [], 0, False),
         ({"backoffLimit": 2**31 - 1, "backoffLimitPerIndex": 0}, [], 0, False),
         ({"backoffLimit": 0}, [DISRUPTED | {"action": "Ignore"}], 0, True),
         ({}, [DISRUPTED | {"action": "FailJob"}], 0, False),

@@ -37,8 +37,8 @@ def cool(plan: Plan, overload: Overload) -> Iterator[None]:
     else:
         largest = sorted(relief.values(), reverse=True)
         helps = sum(largest) >= excess or sum(largest[: plan.limits.max_per_node]) >= _REAL_SHARE * excess
-        reasons["its move would leave the node nearly as hot"] += 0 if helps else len(options)
-        chosen = _choose(plan, options, relief, excess) if helps else []
+        chosen = _choose_to_help(plan, overload, options, relief, excess) if helps else []
+        reasons["its move would leave the node nearly as hot"] += 0 if chosen else len(options)
     before = len(plan.steps)
     for pod in chosen:  # the earlier moves, and the cluster, may have taken its destination since
         if isinstance(option := _option(plan, overload, pod, row), Option):
@@ -71,6 +71,30 @@ def _option(plan: Plan, overload: Overload, pod: Pod, row: int) -> Option | str:
     found = plan.best_option(pod, row, Cause.HOT_NODE)
     is_harmful = isinstance(found, Option) and found.gain <= 0 and not overload.signal
     return "another node would be worse off than this one is" if is_harmful else found
+
+
+def _choose_to_help(
+    plan: Plan, overload: Overload, options: list[Option], relief: dict[Pod, int], excess: float
+) -> list[Pod]:
+    """Low ranks that would take off little give way to higher ones that would end the excess."""
+
+    def relief_of(pods: list[Pod]) -> int:
+        return sum(map(relief.__getitem__, pods))
+
+    ranks = sorted({_rank(plan, each.pod) for each in options})
+    choices = [
+        _choose(plan, [each for each in options if _rank(plan, each.pod) >= rank], relief, excess)
+        for rank in ranks
+    ]
+    if relief_of(chosen := choices[0]) < _REAL_SHARE * excess:
+        chosen = next((each for each in choices if relief_of(each) >= excess), chosen)
+    placed = []
+    with plan.simulator.snapshot.trial():  # each option was found with all of the spare room to itself
+        for pod in chosen:
+            if isinstance(option := _option(plan, overload, pod, options[0].source), Option):
+                plan.simulator.snapshot.add_pod(pod, option.destination)
+                placed.append(pod)
+    return placed if placed == chosen or relief_of(placed) >= _REAL_SHARE * excess else []
 
 
 def _choose(plan: Plan, options: list[Option], relief: dict[Pod, int], excess: float) -> list[Pod]:

@@ -15,6 +15,7 @@ from extender.policy.document import Mode, Policy
 from extender.policy.pod_keys import ADOPTED_KEY, MOVABLE_KEY
 from extender.state.cluster import Cluster
 from extender.state.namespaces import DEFAULT_SCHEDULER, flag_of, is_enabled
+from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod, WorkloadKey
 
 _KNOWN_TO_RECREATE = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
@@ -24,6 +25,11 @@ _REVISION_LABELS = ("pod-template-hash", "controller-revision-hash")
 
 def evicts(policy: Policy) -> bool:
     return policy.enforces and policy.rebalance.enabled and not policy.rebalance.dry_run
+
+
+def is_movable(cluster: Cluster, pod: PodInfo) -> bool | None:
+    own = flag_of(pod, MOVABLE_KEY)
+    return flag_of(cluster.namespaces.get(pod.namespace), MOVABLE_KEY) if own is None else own
 
 
 def eviction_rank(pod: Pod) -> tuple[bool, float, bool, int]:
@@ -75,24 +81,20 @@ class Eligibility:
         self._has_adopted: dict[str, bool] = {}
 
     def evictable(self, pod: Pod, cause: Cause) -> Evictability:
-        is_movable, info = self.is_movable(pod), pod.info
+        is_marked, info = is_movable(self.cluster, pod.info), pod.info
         if refusal := (
             self._why_never(pod, cause)
-            or ("" if is_movable else self._why_unwise(pod, cause))
+            or ("" if is_marked else self._why_unwise(pod, cause))
             or self._why_not_now(pod, cause)
         ):
             return Evictability(refusal)
         may_surge = cause is not Cause.MAKE_ROOM and bool(
             deployment_to_surge(self.cluster, self.owners, info)
         )
-        is_alone = not (is_movable or info.template.runs_to_completion) and self._health_of(pod).ready < 2
+        is_alone = not (is_marked or info.template.runs_to_completion) and self._health_of(pod).ready < 2
         return Evictability("", may_surge).needing_a_surge(
             "it is its workload's only Ready replica" * is_alone
         )
-
-    def is_movable(self, pod: Pod) -> bool | None:
-        own = flag_of(pod.info, MOVABLE_KEY)
-        return flag_of(self.cluster.namespaces.get(pod.info.namespace), MOVABLE_KEY) if own is None else own
 
     def fails_a_job(self, *pods: Pod) -> bool:
         """A Job that has not been read may have no failure to spare."""
@@ -107,7 +109,7 @@ class Eligibility:
             return "it belongs to its node or to the system"
         if not self._comes_back(pod):
             return "another scheduler would place its replacement"
-        if self.is_movable(pod) is False:
+        if is_movable(self.cluster, info) is False:
             return f"it or its namespace has {MOVABLE_KEY}=false"
         if info.template.do_not_evict:
             return f"it has the annotation {info.template.do_not_evict}"
@@ -137,6 +139,8 @@ class Eligibility:
             return "its usage has not been measured lately"
         if self.ledger.is_backing_off(key_of(pod.workload), self.now):
             return "its workload's last move failed"
+        if self.owners.is_unread(pod.info):
+            return "its controller could not be read"
         if self.fails_a_job(pod):
             return "its Job could fail for good"
         is_job = pod.info.template.runs_to_completion and cause is Cause.MAKE_ROOM

@@ -13,7 +13,7 @@ PATHS = {
     "ReplicationController": "/api/v1/replicationcontrollers",
     "Job": "/apis/batch/v1/jobs",
 }
-_SIGNAL_EXIT_CODES = frozenset({130, 137, 143})
+_SIGNAL_EXIT_CODES = frozenset({1, 2, 130, 137, 143, 255})  # with which programs end on SIGTERM or SIGKILL
 
 
 class OwnerSpec(NamedTuple):
@@ -29,7 +29,7 @@ class OwnerSpec(NamedTuple):
 class Owners:
     def __init__(self) -> None:
         self.by_kind: dict[str, dict[tuple[str, str], OwnerSpec]] = {kind: {} for kind in PATHS}
-        self.listed: set[str] = set()
+        self.unread: set[str] = set()  # the kinds that are watched, and have yet to be listed
 
     def get(self, namespace: str, owner: Owner | None) -> OwnerSpec | None:
         found = self.by_kind.get(owner.kind, {}).get((namespace, owner.name)) if owner else None
@@ -37,6 +37,12 @@ class Owners:
 
     def of(self, pod: PodInfo) -> OwnerSpec | None:
         return self.get(pod.namespace, pod.controller)
+
+    def is_unread(self, pod: PodInfo) -> bool:
+        kinds = (
+            ("ReplicaSet", "Deployment") if pod.is_controlled_by("ReplicaSet") else (pod.controller or ())[:1]
+        )
+        return not self.unread.isdisjoint(kinds)
 
     def wanted(self, pod: PodInfo) -> int | None:
         """Returns how many replicas the pod's workload wants, if that is known."""
@@ -71,6 +77,8 @@ def read_owner(kind: str, obj: Json) -> OwnerSpec | None:
 
 def _spare_failures(spec: Json, status: Json) -> float:
     """The first rule that a failed pod meets decides. We cannot know how an evicted pod will exit."""
+    if spec.get("activeDeadlineSeconds"):
+        return 0  # the work that is lost may not fit in the time that is left
     is_always_met = True
     for rule in sections(section(spec, "podFailurePolicy", "Job"), "rules", "Job"):
         codes, action = section(rule, "onExitCodes", "Job"), rule.get("action")

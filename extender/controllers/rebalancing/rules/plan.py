@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from extender.controllers.rebalancing.rules.disruption_budgets import DisruptionBudgets
-from extender.controllers.rebalancing.rules.eligibility import Eligibility, Evictability
+from extender.controllers.rebalancing.rules.eligibility import Eligibility, Evictability, is_movable
 from extender.controllers.rebalancing.rules.ledger import Cause, Move
 from extender.controllers.rebalancing.rules.risk import gains
 from extender.controllers.rebalancing.rules.surge import MAX_SURGES, feasible_beside
@@ -73,7 +73,7 @@ class Plan:
         among = self.is_open & nodes.table.nodes.exists[: len(table)]
         among &= table.zone != table.zone[source] if cause is Cause.ZONE_CAP else True
         found = self.simulator.fit(pod, self.now, among=among, last_resorts=False)
-        if found.stock.unknown and not self.eligibility.is_movable(pod):
+        if found.stock.unknown and not is_movable(self.cluster, pod.info):
             return f"its destination depends on {found.stock.unknown[0].value}"
         rows, evaluator = found.passing, found.evaluator
         rows = rows[

@@ -33,7 +33,8 @@ def deployment_to_surge(cluster: Cluster, owners: Owners, pod: PodInfo) -> Owner
     is_safe = (
         deployment
         and deployment.may_surge
-        and pod.controller.name.endswith(f"-{pod.labels.get(HASH_LABEL)}")
+        and replica_set.deployment
+        and pod.controller.name == f"{replica_set.deployment.name}-{pod.labels.get(HASH_LABEL)}"
         and not (template.has_device_claims or template.has_inline_disk or replica_set.cannot_create)
         and all(
             claim and (claim.is_ephemeral or claim.access_modes & _SHARED_MODES)

@@ -17,7 +17,9 @@ upgrade must still succeed. */}}
 {{- $status := lookup "v1" "ConfigMap" .Release.Namespace (print (include "slo-scheduler.policyConfigMap" .) "-status") }}
 {{- range ($status.data).released | default "[]" | fromJsonArray }}
 {{- $pod := (lookup "v1" "Pod" (first .) (last .)).metadata | default dict }}
-{{- if and (hasKey ($pod.labels | default dict) "slo-extender.io/released") (not $pod.deletionTimestamp) }}
+{{- $from := get ($pod.annotations | default dict) "slo-extender.io/released-from" }}
+{{- /* Without its ReplicaSet it keeps its label, so that doctor and untaint find it. */}}
+{{- if and $from (not $pod.deletionTimestamp) (lookup "apps/v1" "ReplicaSet" $pod.namespace $from) }}
 {{- $released = append $released $pod }}
 {{- end }}
 {{- end }}
