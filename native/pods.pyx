@@ -99,18 +99,47 @@ cdef class PodInfo:
     def _replace(self, **changes):
         return PodInfo(**(dict(zip(FIELDS, self.values())) | changes))
 
+    def share_names(self, PodInfo same not None):
+        self.uid, self.name = same.uid, same.name if same.name == self.name else self.name
+
     def is_controlled_by(self, kind):
         return self.controller is not None and self.controller.kind == kind
 
 
+@cython.final
+cdef class Seldom:
+    """A field that few pods have at a time. Those that have none of them hold no dict."""
+
+    cdef object name, default
+
+    def __cinit__(self, name, default):
+        self.name, self.default = name, default
+
+    def __get__(self, PodProgress pod not None, owner):
+        return self.default if pod.seldom is None else pod.seldom.get(self.name, self.default)
+
+    def __set__(self, PodProgress pod not None, value):
+        fields = {} if pod.seldom is None else pod.seldom
+        fields[self.name] = value
+        if value == self.default:
+            del fields[self.name]
+        pod.seldom = fields or None
+
+
+@cython.no_gc
 cdef class PodProgress:
+    cdef dict seldom
+    resource_version, reservation = Seldom("resource_version", ""), Seldom("reservation", None)
+    admitted_as, resize = Seldom("admitted_as", None), Seldom("resize", None)
     cdef public double usage_at, stage_since, pending_since, flight_until
-    cdef double cpu, memory, started, became_ready
+    cdef double memory, started, became_ready
+    cdef float cpu
+    cdef int zone
     cdef public flag ours, observed, is_future_replacement, watched, makes_room, is_counted, saw_binding
     cdef flag has_usage
 
     def __cinit__(self):
-        self.flight_until, self.started, self.became_ready = INFINITY, NAN, NAN
+        self.flight_until, self.started, self.became_ready, self.zone = INFINITY, NAN, NAN, -1
 
     @property
     def usage(self):
@@ -137,6 +166,14 @@ cdef class PodProgress:
     @ready_at.setter
     def ready_at(self, value):
         self.became_ready = packed(value)
+
+    @property
+    def counted_zone(self):
+        return None if self.zone < 0 else self.zone
+
+    @counted_zone.setter
+    def counted_zone(self, value):
+        self.zone = -1 if value is None else value
 
 
 cdef class ProfileFigures:

@@ -37,7 +37,9 @@ class Latency:
         return cls(len(taken), p50, p99, within, int(np.sum(taken >= TIMEOUT_SECONDS)))
 
 
-async def send_load(ports: Callable[[], Sequence[int]], seconds: float, seed: int) -> list[Request]:
+async def send_load(
+    ports: Callable[[], Sequence[int]], seconds: float, seed: int, rate: float = scenario.REQUESTS_PER_SECOND
+) -> list[Request]:
     """Poisson arrivals, sent to the ports on loopback in turn."""
     loop, draws = asyncio.get_running_loop(), random.Random(seed)
     done: list[Request] = []
@@ -58,7 +60,7 @@ async def send_load(ports: Callable[[], Sequence[int]], seconds: float, seed: in
         asyncio.TaskGroup() as tasks,
     ):
         for number in count():
-            if (due := due + draws.expovariate(scenario.REQUESTS_PER_SECOND)) > seconds:
+            if (due := due + draws.expovariate(rate)) > seconds:
                 break
             await asyncio.sleep(began + due - loop.time())
             tasks.create_task(send(number, due))

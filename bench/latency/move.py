@@ -12,7 +12,8 @@ from extender.lab.cluster import Lab
 from extender.lab.kubelets import MANUAL
 
 _SECONDS = 40
-_NEIGHBOUR_MILLICORES = 140
+# Together they take the node to about 85%. On a saturated one, requests would time out before any move.
+_REQUESTS_PER_SECOND, _NEIGHBOUR_MILLICORES = 15, 100
 
 
 class Moved(NamedTuple):
@@ -37,7 +38,7 @@ async def move_the_only_replica(lab: Lab, nodes: Nodes) -> Moved:
     lab.api.create(objects.deployment(template, 1))
     await until(lambda: nodes.ports, "the payment pod to start")
     (source,) = where()
-    load = asyncio.create_task(send_load(lambda: nodes.ports, _SECONDS, 1))
+    load = asyncio.create_task(send_load(lambda: nodes.ports, _SECONDS, 1, _REQUESTS_PER_SECOND))
     nodes.set_demand("neighbour", _NEIGHBOUR_MILLICORES)
     lab.api.create(objects.pod("neighbour", cpu="10m", nodeName=source))
     requests = await load

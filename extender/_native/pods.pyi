@@ -5,6 +5,7 @@ from typing import Any
 from extender.state.fields import Amounts
 from extender.state.pod_info import Owner
 from extender.state.pod_template import PodTemplate
+from extender.state.pods import Reservation, Resize
 
 FIELDS: tuple[str, ...]
 
@@ -41,9 +42,16 @@ class PodInfo:
     over_limit: str  # the first of our limits that it is past, so that we do not know all of it
 
     def _replace(self, **changes: Any) -> PodInfo: ...
+    def share_names(self, same: PodInfo) -> None:
+        """Takes the strings of an earlier reading of the pod, which the indexes hold on to."""
+
     def is_controlled_by(self, kind: str) -> bool: ...
 
 class PodProgress:
+    resource_version: str  # of `info`, while the pod is ours and has no node
+    reservation: Reservation | None
+    admitted_as: Amounts | None  # measured usage that counts in flight in place of a higher estimate
+    resize: Resize | None
     ours: bool
     observed: bool  # the default scheduler's, and evaluated in Observe mode
     is_future_replacement: bool  # it stands for a replacement that has yet to be created
@@ -51,6 +59,7 @@ class PodProgress:
     makes_room: bool  # the rebalancer evicts it for a waiting pod
     usage: tuple[float | None, float | None] | None  # at the last poll of its namespace
     usage_at: float  # when that was measured
+    counted_zone: int | None
     is_counted: bool  # in the cache's totals
     # By our own clock, as far as can be told. See lifecycle.py.
     saw_binding: bool

@@ -44,6 +44,7 @@ def main(name: str = "slo-extender") -> None:
     # gRPC's C core would write its own lines between ours, and its fork handlers slow every subprocess.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no array here is large enough to gain from more
     # Only the command that is asked for is imported, so that it starts quickly.
     asked = [command for command in COMMANDS if sys.argv[1:2] == [command.replace("_", "-")]]
     application(asked or (() if "--version" in sys.argv else COMMANDS))(prog_name=name)

@@ -15,14 +15,14 @@ _TURN_SECONDS = 0.005
 # More than a poll holds at once, so that its short-lived objects start no collection.
 _OBJECTS_PER_COLLECTION = 20_000
 _NEVER = 2**30
-_M_MMAP_THRESHOLD, _M_TRIM_THRESHOLD = -3, -1
+_MALLOC_OPTIONS = {-3: 2**19, -1: 2**20, -8: 1}  # M_MMAP_THRESHOLD, M_TRIM_THRESHOLD and M_ARENA_MAX
 
 
 async def collect_garbage(ready: asyncio.Event) -> None:
     """Runs until it is cancelled."""
     if platform.libc_ver()[0] == "glibc":  # which would keep the memory of a list's pages for good
-        for parameter in (_M_MMAP_THRESHOLD, _M_TRIM_THRESHOLD):
-            ctypes.CDLL(None).mallopt(parameter, 2**20)
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
     usual = gc.get_threshold()
     gc.set_threshold(100 * _OBJECTS_PER_COLLECTION)  # nearly all that the first lists make is kept
     try:

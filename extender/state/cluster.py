@@ -94,6 +94,7 @@ class Cluster(PodCache):
             note_progress(pod, None, self._booted_at(info.node), now)
             self.track(pod)
         elif is_new or info != pod.info:
+            info.share_names(pod.info)
             if pod.observed and info.node and not pod.info.node:
                 self.on_observed_binding(pod, info.node)
             before = pod.info if pod.watched or info.node else None
@@ -109,7 +110,7 @@ class Cluster(PodCache):
             self.predecessors.note_bound(pod, is_new=pod.watched)
         pod.watched = True
         pod.resource_version = resource_version if pod.ours and not info.node else ""
-        self.pods_by_name.setdefault(info.namespace, {})[info.name] = pod
+        self.pods_by_name.setdefault(info.namespace, {})[pod.info.name] = pod
         if info.terminating:
             self._note_leaving(pod, now)
             self.on_leaving(pod, now)

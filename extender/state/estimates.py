@@ -10,7 +10,7 @@ from operator import le
 
 from extender.fair_share import excess
 from extender.policy.resolve import PodPolicy
-from extender.state.fields import Amounts
+from extender.state.fields import Amounts, shared
 from extender.state.lifecycle import MAX_FLIGHT_SECONDS
 from extender.state.pod_info import PodInfo
 from extender.state.pods import Expected, Pod, ProfileKey, WorkloadKey, recurs, request_or_default
@@ -131,7 +131,7 @@ class Estimates:
         learned = own or (self._nearest(key) if key else None)
         if learned is None:
             return _guessed(*_bounded(request_or_default(info.request), _NOTHING, info, settings, is_checked))
-        question = info.request, info.template.limit, settings.estimate, is_checked, learned is own
+        question = shared((info.request, info.template.limit, settings.estimate, is_checked, learned is own))
         if learned.cached is None or learned.cached[0] != question:
             learned.cached = question, _expected(learned, learned is own, info, settings, is_checked)
         return learned.cached[1]

@@ -81,7 +81,7 @@ if TYPE_CHECKING:
     shared = _itself
 else:
     # Gives one copy of equal values, so that replicas do not each hold their own.
-    shared = lru_cache(maxsize=8192, typed=True)(_itself)
+    shared = lru_cache(maxsize=2048, typed=True)(_itself)
 
 
 class _Strings(dict[str, str]):

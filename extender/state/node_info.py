@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from extender.policy.autoscaler import KEEP_NODE_KEYS
@@ -23,6 +24,7 @@ from extender.state.fields import (
 # Cluster Autoscaler leaves a taint with this prefix out of its template for new nodes.
 HOT_TAINT_KEY = "status-taint.cluster-autoscaler.kubernetes.io/slo-extender-hot"
 NO_EXECUTE, PREFER_NO_SCHEDULE = "NoExecute", "PreferNoSchedule"
+_shared_amounts = lru_cache(64)(dict[str, int])  # the nodes of one type have the same
 
 
 class Taint(NamedTuple):
@@ -82,7 +84,7 @@ def read_node(node: Json) -> NodeInfo:
             Taint(*(text(taint, key, "Node.spec.taints[]") for key in Taint._fields))
             for taint in sections(spec, "taints", "Node.spec")
         ),
-        others=other_amounts(status, "allocatable", "Node.status"),
+        others=_shared_amounts(tuple(other_amounts(status, "allocatable", "Node.status").items())),
     )
 
 

@@ -88,14 +88,9 @@ class Pod(PodProgress):
     group: GroupKey | None
     profile_key: ProfileKey | None
     expected: Expected
-    resource_version: str = ""  # of `info`, while the pod is ours and has no node
-    reservation: Reservation | None = None
     counted_row: int | None = None
-    counted_zone: int | None = None
     sampled: Amounts = (0, 0)  # how much of its usage the node's sample is known to hold
     replaces: str = ""  # its predecessor's UID, from its bind on
-    admitted_as: Amounts | None = None  # measured usage that counts in flight in place of a higher estimate
-    resize: Resize | None = None
 
     @property
     def estimate(self) -> Amounts:

@@ -103,7 +103,7 @@ def _read_line(
     line: bytes, hour: int, shift: int, largest_node: Amounts
 ) -> tuple[ProfileKey, Amounts, list[list[tuple[int, float]]]]:
     namespace, kind, name, (cpu, memory), of_cpu, of_memory, *rest = orjson.loads(line)
-    requests = int(cpu), int(memory)
+    requests = shared((int(cpu), int(memory)))
     histories = [
         [
             (number, float(peak))

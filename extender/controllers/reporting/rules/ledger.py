@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from extender.controllers.reporting.rules.counts import ActionKey, Counts, Rows
@@ -61,7 +61,12 @@ class Period:
         self.coverage.add(other.coverage)
         self.actions.update(other.actions)
         for key in list(other.rows):  # it may still be recording
-            self.rows[key].add(other.rows[key])
+            counts = other.rows[key]
+            # To save memory the two share a workload's row, so only a row of "others" is changed in place.
+            if key in self.rows or not key.name:
+                counts = replace(counts)
+                counts.add(self.rows[key])
+            self.rows[key] = counts
             yield
 
     def fold(self, limit: int) -> Iterator[None]:
