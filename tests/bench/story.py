@@ -11,7 +11,7 @@ from bench.chaos.checker.evictions import check_evictions
 from bench.chaos.checker.history import History
 from bench.chaos.checker.replacements import check_replacements
 from bench.chaos.checker.rest import check_waiting
-from bench.chaos.checker.rules import CAP_KEY, CLASS_KEY, POOL_KEY, REPLACES_KEY, REVISION_KEY
+from bench.chaos.checker.rules import CAP_KEY, CLASS_KEY, POOL_KEY, RELEASED_KEY, REPLACES_KEY, REVISION_KEY
 from bench.chaos.checker.traffic import BindCall, Poll, Reading, Traffic
 from extender.lab import objects
 from extender.quantity import format_time
@@ -102,6 +102,14 @@ class Story:
 
     def terminate(self, name):
         self._pods[name]["metadata"]["deletionTimestamp"] = format_time(self.now)
+        self._store(name)
+
+    def release(self, name):
+        self._pods[name]["metadata"]["labels"][RELEASED_KEY] = "slo-scheduler"
+        self._store(name)
+
+    def put_back(self, name):
+        del self._pods[name]["metadata"]["labels"][RELEASED_KEY]
         self._store(name)
 
     def plan_move(self, name, destination):

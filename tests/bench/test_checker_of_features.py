@@ -6,7 +6,7 @@ import pytest
 
 from bench.chaos.checker import rules
 from bench.chaos.checker.history import Period
-from bench.chaos.checker.rest import check_left_behind, check_placeholders
+from bench.chaos.checker.rest import check_left_behind, check_placeholders, check_released
 from extender.lab import objects
 from tests.bench.story import Story
 
@@ -24,6 +24,11 @@ def run(story, app, nodes=("a1", "a2") * 3):
         story.start(f"p{number}")
     story.wait(5)
     story.poll(a1=90, a2=90, b1=10)
+
+
+def replace(story, app=NONE_KEPT, name="new"):
+    story.place(name, "b1", app=app)
+    story.start(name)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +76,7 @@ def test_only_a_placeholder_may_be_deleted(story):
 def test_a_node_rests_between_evictions(story, pause, wrong):
     run(story, NONE_KEPT)
     story.evict("p0", "b1")
+    replace(story)
     story.wait(pause + 0.01)
     story.evict("p2", "b1")
     assert story.wrong_evictions() == wrong
@@ -82,15 +88,40 @@ def test_a_node_rests_between_evictions(story, pause, wrong):
 )
 def test_a_third_eviction_is_held_to_both_limits(story, monkeypatch, is_replaced, per_hour, wrong):
     monkeypatch.setattr(rules, "MAX_PER_HOUR", per_hour)
-    run(story, NONE_KEPT)
+    run(story, NONE_KEPT, ("a1", "a2") * 4)  # with two to spare
     story.evict("p0", "b1")
     if is_replaced:
-        story.place("new", "b1", app=NONE_KEPT)
-        story.start("new")
+        replace(story)
     story.evict("p1", "b1")
     story.wait(rules.MOVE_AFTER + 0.01)
     story.evict("p2", "b1")
     assert story.wrong_evictions() == wrong
+
+
+def test_a_workload_that_is_short_loses_no_second_pod(story):
+    run(story, NONE_KEPT)
+    story.evict("p0", "b1")
+    story.evict("p1", "b1")
+    assert story.wrong_evictions() == ["p1 and left 4 of its 6 replicas, which is more than one move may take"]
+
+
+@pytest.mark.parametrize("is_replaced", [True, False])
+def test_a_released_pod_goes_only_once_its_replacement_is_ready(story, is_replaced):
+    run(story, NONE_KEPT)
+    story.release("p0")
+    if is_replaced:
+        replace(story)
+    story.evict("p0", "b1")
+    wrong = [] if is_replaced else ["p0 after a surge, with only 5 of its 6 replicas Ready"]
+    assert story.wrong_evictions() == wrong
+
+
+def test_no_pod_may_stay_released(story):
+    run(story, NONE_KEPT)
+    story.release("p0")
+    assert [each.detail for each in check_released(story.history)] == ["p0 is still released"]
+    story.put_back("p0")
+    assert check_released(story.history) == []
 
 
 def test_an_outage_widens_a_cap_only_so_far_and_only_while_it_lasts(story):

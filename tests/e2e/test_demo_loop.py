@@ -25,7 +25,7 @@ def test_a_node_heats_up_and_is_cooled(tmp_path):
     loads = {title: list(map(int, re.findall(r"(\d+)%", row))) for title, row in rows.items()}
     assert max(loads["Placed"]) <= 80 < loads["Surge"][0]
     assert (max(loads["Cooled"]) <= 80, sum(loads["Cooled"])) == (True, sum(loads["Surge"]))
-    assert "Room for its replacement is kept on" in " ".join(output.split())
+    assert "Its replacement was Ready first" in " ".join(output.split())
 
 
 def test_the_peak_that_defeats_binpack_is_harmless_after_the_switch(tmp_path):

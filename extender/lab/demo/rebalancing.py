@@ -53,7 +53,7 @@ def play(stage: DemoCluster) -> None:
     stage.console.print(table)
     stage.say(Text.assemble(("The pod's Event: ", "bold"), events[0]["message"]))
     stage.say(
-        "The eviction and the new pod's placement are real, and the load is simulated. "
+        "The new pod's placement and the old one's eviction are real, and the load is simulated. "
         "Here a node must stay hot for 4 s; by default that is 5 minutes."
     )
 

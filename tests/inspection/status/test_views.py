@@ -352,4 +352,4 @@ def test_doctor_skips_the_rights_for_a_user_who_may_not_ask(lab, chart, cli):
     lab.api.create({"kind": "RoleBinding", "metadata": name, "roleRef": role, "subjects": subjects})
     kubeconfig = lab.kubeconfig_with(lab.service_account_token("viewer", NAMESPACE))
     text = wait_for(lambda: cli("doctor", "--kubeconfig", kubeconfig).stdout, "the role to apply")
-    assert line_with(text, "skip").endswith("you may not create subjectaccessreviews.")
+    assert line_with(text, "skip  rbac").endswith("you may not create subjectaccessreviews.")
