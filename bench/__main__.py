@@ -18,6 +18,7 @@ BENCHMARKS = {
     "rebalance": "how long planning moves holds the scheduling loop",
     "agreement": "whether the simulator passes the same nodes as the real kube-scheduler",
     "fit": "what a question to the simulator costs, with and without spread rules",
+    "autoscalers": "scale-up and scale-down with the real Cluster Autoscaler and Karpenter",
     "chaos": "bursts and churn under faults, with an independent checker",
 }
 
@@ -25,7 +26,7 @@ BENCHMARKS = {
 def main() -> None:
     name = sys.argv[1] if len(sys.argv) > 1 else ""
     if name not in BENCHMARKS:
-        listing = "".join(f"\n  {each:<12}{meaning}" for each, meaning in BENCHMARKS.items())
+        listing = "".join(f"\n  {each:<13}{meaning}" for each, meaning in BENCHMARKS.items())
         print(f"usage: python -m bench NAME [--help]\n{listing}")
         sys.exit(0 if name in ("-h", "--help") else 2)
     try:

@@ -204,22 +204,23 @@ class Extender:
         manager.add(HotNodeDetector(cluster, tainter, clock), tainter)
 
         holding = Holding(reviewer.would_hold, lambda slo, now: holds.holds.current(slo, now) is not None)
-        manager.add(
-            *autoscaling_controllers(
-                placer,
-                holding,
-                kube,
-                store,
-                self._recorder,
-                metrics,
-                clock,
-                image=options.placeholder_image,
-                owner=lambda: policy.subject,
-            )
+        scale_up, *autoscaling = autoscaling_controllers(
+            placer,
+            holding,
+            kube,
+            store,
+            self._recorder,
+            metrics,
+            clock,
+            image=options.placeholder_image,
+            owner=lambda: policy.subject,
+            measure=partial(pod_usage.measure, seconds=None),
         )
+        manager.add(scale_up, *autoscaling)
 
         counters, on_bound = VerbMetrics(metrics), manager.supervised(attainment, attainment.pod_bound)
         binder = Binder(placer, kube, events, counters, clock, manager.is_leader, on_bound)
+        binder.before_bind = manager.supervised(scale_up, scale_up.before_bind)
         observer = Observer(cluster, events, metrics, clock, manager.is_leader, on_bound)
         cluster.on_observed_binding = manager.supervised(observer, observer.pod_bound)
         heartbeat = Heartbeat(

@@ -191,6 +191,14 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     verbs: [list, watch]
+  # To find the node autoscalers, and the nodes that Karpenter wants to replace.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools, nodeclaims]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [get, list, watch]
   # Read only once the rebalancer is on, or is asked for a plan.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
@@ -198,7 +206,7 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]
-  # A patch of an annotation sends a refused pod back to the scheduler.
+  # To wake a refused pod, and for a surge. The admission policy allows no other change.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, patch]
@@ -639,9 +647,9 @@ spec:
         oldObject.metadata.?annotations.orValue({}).all(key, key.startsWith('slo-extender.io/') || key in ["cluster-autoscaler.kubernetes.io/scale-down-disabled","karpenter.sh/do-not-disrupt"] || key in object.metadata.?annotations.orValue({}))
     - message: slo-extender may change only its own labels on a node.
       expression: >-
-        object.metadata.?labels.orValue({}).all(key, key.startsWith('slo-extender.io/') || key in [] ||
+        object.metadata.?labels.orValue({}).all(key, key.startsWith('slo-extender.io/') ||
           (key in oldObject.metadata.?labels.orValue({}) && oldObject.metadata.labels[key] == object.metadata.labels[key])) &&
-        oldObject.metadata.?labels.orValue({}).all(key, key.startsWith('slo-extender.io/') || key in [] || key in object.metadata.?labels.orValue({}))
+        oldObject.metadata.?labels.orValue({}).all(key, key.startsWith('slo-extender.io/') || key in object.metadata.?labels.orValue({}))
     - message: slo-extender may change only its own taint on a node.
       expression: >-
         object.spec.?taints.orValue([]).filter(each, each.key != 'status-taint.cluster-autoscaler.kubernetes.io/slo-extender-hot') ==
@@ -654,6 +662,41 @@ spec:
         object.spec.?configSource == oldObject.spec.?configSource &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+---
+# Source: slo-scheduler/templates/admissionpolicy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: slo-scheduler.slo-system.pods
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: slo-scheduler
+    app.kubernetes.io/name: slo-scheduler
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+  matchConditions:
+    - {name: extender, expression: "request.userInfo.username == 'system:serviceaccount:slo-system:slo-scheduler'"}
+  validations:
+    - message: slo-extender may change only the annotations of a pod that waking and a surge need.
+      expression: >-
+        object.metadata.?annotations.orValue({}).all(key, key in ["woken-at","first-refused-at","released-from","released-at"].map(name, 'slo-extender.io/' + name) ||
+          (key in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.annotations[key] == object.metadata.annotations[key])) &&
+        oldObject.metadata.?annotations.orValue({}).all(key, key in ["woken-at","first-refused-at","released-from","released-at"].map(name, 'slo-extender.io/' + name) || key in object.metadata.?annotations.orValue({}))
+    - message: slo-extender may change only the labels of a pod that waking and a surge need.
+      expression: >-
+        object.metadata.?labels.orValue({}).all(key, key == 'slo-extender.io/released' || (key == 'pod-template-hash' && [object, oldObject].exists(each, 'slo-extender.io/released' in each.metadata.?labels.orValue({}))) ||
+          (key in oldObject.metadata.?labels.orValue({}) && oldObject.metadata.labels[key] == object.metadata.labels[key])) &&
+        oldObject.metadata.?labels.orValue({}).all(key, key == 'slo-extender.io/released' || (key == 'pod-template-hash' && [object, oldObject].exists(each, 'slo-extender.io/released' in each.metadata.?labels.orValue({}))) || key in object.metadata.?labels.orValue({}))
+    - message: slo-extender may change only the owner of a pod that a surge needs.
+      expression: >-
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences || ([object, oldObject].exists(each, 'slo-extender.io/released' in each.metadata.?labels.orValue({})) &&
+        object.metadata.?ownerReferences.orValue([]).filter(each, each.kind != 'Deployment' || each.?controller.orValue(false)) ==
+        oldObject.metadata.?ownerReferences.orValue([]).filter(each, each.kind != 'Deployment' || each.?controller.orValue(false)))
+    - message: slo-extender may change only a pod's labels, annotations and owner.
+      expression: object.spec == oldObject.spec && object.metadata.?finalizers == oldObject.metadata.?finalizers
 ---
 # Source: slo-scheduler/templates/admissionpolicy.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -674,14 +717,40 @@ spec:
   validations:
     - message: slo-extender may create only placeholder pods.
       expression: >-
+        object.metadata.name.startsWith('slo-placeholder-') &&
         'slo-extender.io/placeholder' in object.metadata.?labels.orValue({}) &&
         object.spec.schedulerName == 'slo-scheduler' && !has(object.spec.nodeName) &&
+        object.spec.?serviceAccountName.orValue('default') == 'default' &&
         !object.spec.?automountServiceAccountToken.orValue(true) &&
-        object.spec.containers.exists(each, each.name == 'placeholder') &&
-        object.spec.containers.all(each, each.name != 'placeholder' || !(has(each.command) || has(each.args))) &&
-        !object.spec.containers.exists(each, each.?securityContext.?privileged.orValue(false)) &&
+        object.spec.containers.size() == 1 &&
+        object.spec.containers.all(each, each.name == 'placeholder' && !has(each.command) && !has(each.args) &&
+          each.image.contains('slo-extender')) &&
+        !(object.spec.containers + object.spec.?initContainers.orValue([])).exists(each,
+          each.?securityContext.?privileged.orValue(false)) &&
         !object.spec.?hostPID.orValue(false) && !object.spec.?hostNetwork.orValue(false) &&
         !object.spec.?volumes.orValue([]).exists(each, has(each.hostPath) || has(each.secret))
+---
+# Source: slo-scheduler/templates/admissionpolicy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: slo-scheduler.slo-system.bindings
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: slo-scheduler
+    app.kubernetes.io/name: slo-scheduler
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [bindings, pods/binding], operations: [CREATE]}
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "slo-system"}
+  matchConditions:
+    - {name: extender, expression: "request.userInfo.username == 'system:serviceaccount:slo-system:slo-scheduler'"}
+  validations:
+    - message: A placeholder never runs, so it may not be bound.
+      expression: "!object.metadata.name.startsWith('slo-placeholder-')"
 ---
 # Source: slo-scheduler/templates/admissionpolicy.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -700,6 +769,19 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
+  name: slo-scheduler.slo-system.pods
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: slo-scheduler
+    app.kubernetes.io/name: slo-scheduler
+spec:
+  policyName: slo-scheduler.slo-system.pods
+  validationActions: [Deny]
+---
+# Source: slo-scheduler/templates/admissionpolicy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
   name: slo-scheduler.slo-system.placeholders
   labels:
     app.kubernetes.io/component: scheduler
@@ -707,6 +789,19 @@ metadata:
     app.kubernetes.io/name: slo-scheduler
 spec:
   policyName: slo-scheduler.slo-system.placeholders
+  validationActions: [Deny]
+---
+# Source: slo-scheduler/templates/admissionpolicy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: slo-scheduler.slo-system.bindings
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: slo-scheduler
+    app.kubernetes.io/name: slo-scheduler
+spec:
+  policyName: slo-scheduler.slo-system.bindings
   validationActions: [Deny]
 ---
 # Source: slo-scheduler/templates/webhook.yaml

@@ -62,6 +62,7 @@ class GetStatusResponse(_message.Message):
     DECISIONS_FIELD_NUMBER: _builtins.int
     FAILED_CONTROLLERS_FIELD_NUMBER: _builtins.int
     PODS_ALONE_UNDER_CAP_FIELD_NUMBER: _builtins.int
+    AUTOSCALER_FIELD_NUMBER: _builtins.int
     ACTIONS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The extender's release."""
@@ -119,6 +120,8 @@ class GetStatusResponse(_message.Message):
         """Up to 50 capped pods, as NAMESPACE/NAME, that share their cap with no other although they seem meant to."""
 
     @_builtins.property
+    def autoscaler(self) -> Global___AutoscalerStatus: ...
+    @_builtins.property
     def actions(self) -> _containers.RepeatedCompositeFieldContainer[_decision_pb2.Action]:
         """The latest 50 of this process, newest first."""
 
@@ -144,15 +147,42 @@ class GetStatusResponse(_message.Message):
         decisions: _abc.Iterable[_decision_pb2.Decision] | None = ...,
         failed_controllers: _abc.Iterable[Global___FailedController] | None = ...,
         pods_alone_under_cap: _abc.Iterable[_builtins.str] | None = ...,
+        autoscaler: Global___AutoscalerStatus | None = ...,
         actions: _abc.Iterable[_decision_pb2.Action] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "attainment", b"attainment", "policy", b"policy", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "attainment", b"attainment", "autoscaler", b"autoscaler", "policy", b"policy", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "at", b"at", "attainment", b"attainment", "classes", b"classes", "decisions", b"decisions", "failed_controllers", b"failed_controllers", "identity", b"identity", "leader", b"leader", "nodes", b"nodes", "pending", b"pending", "pending_pods", b"pending_pods", "pods_alone_under_cap", b"pods_alone_under_cap", "policy", b"policy", "scheduler_name", b"scheduler_name", "slos", b"slos", "tight_caps", b"tight_caps", "usage", b"usage", "version", b"version", "why_not_ready", b"why_not_ready", "zones", b"zones"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "at", b"at", "attainment", b"attainment", "autoscaler", b"autoscaler", "classes", b"classes", "decisions", b"decisions", "failed_controllers", b"failed_controllers", "identity", b"identity", "leader", b"leader", "nodes", b"nodes", "pending", b"pending", "pending_pods", b"pending_pods", "pods_alone_under_cap", b"pods_alone_under_cap", "policy", b"policy", "scheduler_name", b"scheduler_name", "slos", b"slos", "tight_caps", b"tight_caps", "usage", b"usage", "version", b"version", "why_not_ready", b"why_not_ready", "zones", b"zones"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetStatusResponse: _TypeAlias = GetStatusResponse  # noqa: Y015
+
+@_typing.final
+class AutoscalerStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    FOUND_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """The policy's autoscaler.kind."""
+    @_builtins.property
+    def found(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Karpenter, ClusterAutoscaler, both or neither, whatever the policy says."""
+
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        found: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["found", b"found", "kind", b"kind"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AutoscalerStatus: _TypeAlias = AutoscalerStatus  # noqa: Y015
 
 @_typing.final
 class FailedController(_message.Message):

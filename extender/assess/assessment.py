@@ -19,6 +19,7 @@ class Assessment:
     verdict: Conclusion
     summary: str
     coverage: Coverage
+    autoscalers: list[str] | None  # None if none was found, but not every sign could be read
     hot_nodes: list[HotNode]
     workloads_on_hot_nodes: list[HotWorkload]
     concentrated_workloads: list[Concentration]
@@ -34,9 +35,11 @@ def assess_inventory(inventory: Inventory) -> Assessment:
     workloads, refusals = workloads_on(inventory, hot_nodes), find_refusals(inventory)
     concentrations = find_concentrations(inventory)
     findings: list[HotWorkload | Concentration | RefusedWorkload] = [*workloads, *concentrations, *refusals]
+    autoscalers = [kind.value for kind in inventory.cluster.autoscalers.found]
     return Assessment(
         *conclude(coverage, [node for node in hot_nodes if node.schedulable], len(concentrations)),
         coverage,
+        autoscalers if autoscalers or inventory.knows_autoscalers else None,
         hot_nodes,
         workloads,
         concentrations,

@@ -49,6 +49,7 @@ class Inventory:
     source: UsageSource | None = None
     history: LoadHistory | None = None
     knows_volumes: bool = True
+    knows_autoscalers: bool = True  # by more than the nodes' labels and taints
     gaps: list[str] = field(default_factory=list)  # what could not be read, in sentences
 
     def __post_init__(self) -> None:

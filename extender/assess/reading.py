@@ -36,6 +36,11 @@ async def read_inventory(kube: KubeClient, policy: Policy, days: int, clock: Clo
     if any(pod.info.template.other_requests for pod in inventory.evaluated_pods()):
         with suppress(KubeError):  # most clusters have no device classes
             await _list_each(kube, inventory, "deviceclasses")
+    for resource in ("configmaps", "nodepools"):
+        try:
+            await _list(kube, inventory, resource)
+        except (KubeError, NotAList) as error:
+            inventory.knows_autoscalers &= isinstance(error, ApiError) and error.status == 404
     if inventory.cluster.nodes.known_count:
         await asyncio.gather(_read_usage(kube, inventory, clock), read_history(inventory, days, clock))
     return inventory

@@ -12,6 +12,7 @@ from extender.assess.starter import written
 from extender.assess.verdict import Coverage
 from extender.assess.zones import Concentration
 from extender.cli.terminal import safe
+from extender.policy.autoscaler import describe_found
 from extender.policy.pod_keys import ENABLED_KEY
 from extender.wording import counted, listed, quantity
 
@@ -43,6 +44,8 @@ def print_assessment(found: Assessment) -> None:
     say(found.summary, "bold")
     console.print()
     say(_describe(found.coverage))
+    unread = ", but may not read every sign of them" if found.autoscalers is None else ""
+    say(f"{describe_found(found.autoscalers or ())}{unread}.")
     for gap in found.gaps:
         say(f"Note: {gap}", "yellow")
     past = ",HOT FOR" if found.coverage.history_hours else ""

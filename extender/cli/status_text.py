@@ -8,6 +8,7 @@ from extender._proto.decision_pb2 import Action
 from extender.cli.actions import reason_of, subject_of
 from extender.cli.terminal import safe
 from extender.client.checks.running import describe_failure
+from extender.policy.autoscaler import describe_found
 from extender.wording import counted, duration, share
 
 _MAX_ROWS = 20
@@ -56,6 +57,8 @@ def _heading(status: pb.GetStatusResponse) -> Iterator[str]:
         yield f"Policy     {policy.version} from {policy.source}, mode {policy.mode}"
         every, stale = duration(usage.interval_seconds), duration(usage.stale_after_seconds)
         yield f"Usage      {usage.source} every {every}, stale after {stale} (then {usage.when_stale})"
+        found, kind = describe_found(status.autoscaler.found), status.autoscaler.kind
+        yield f"Autoscaler {found}; autoscaler.kind is {kind}"
     if status.why_not_ready:
         yield f"Not ready  {status.why_not_ready}"
     yield from (f"Rejected   {error}" for error in policy.faults)

@@ -72,7 +72,7 @@ class OptionalInformers(Controller):
 
     def __init__(self, cluster: Cluster, kube: KubeClient, clock: Clock) -> None:
         self._watches = {
-            kind: Watch(kube, sink.path, sink, may_be_absent=True)
+            kind: Watch(kube, sink.path, sink, sink.params, may_be_absent=True)
             for kind, sink in optional_sinks(cluster, clock.now).items()
         }
 

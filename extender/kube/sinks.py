@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from extender.kube.paths import NAMESPACES
+from extender.state.autoscalers import STATUS_CONFIG_MAP, read_node_claim
 from extender.state.cluster import Cluster
 from extender.state.fields import Json, section
 from extender.state.namespaces import read_namespace
@@ -14,6 +15,7 @@ from extender.state.pod_info import PodInfo, read_pod
 from extender.state.volumes import read_claim, read_storage_class, read_volume
 
 _STORAGE = "/apis/storage.k8s.io/v1"
+_KARPENTER = "/apis/karpenter.sh/v1"
 _DEVICE_CLASSES = "/apis/resource.k8s.io/v1/deviceclasses"
 
 
@@ -75,8 +77,10 @@ def core_sinks(
 
 
 def optional_sinks(cluster: Cluster, now: Callable[[], float]) -> dict[str, ClusterSink]:
-    """Without these, the simulator cannot tell for some pods."""
-    volumes, put_limits = cluster.volumes, cluster.put_attach_limits
+    """Without these, the simulator cannot tell for some pods, and an autoscaler may go unnoticed."""
+    volumes, put_limits, autoscalers = cluster.volumes, cluster.put_attach_limits, cluster.autoscalers
+    status = _sink(cluster, "/api/v1/configmaps", bool, autoscalers.put_status, "namespace")
+    status.params["fieldSelector"] = f"metadata.name={STATUS_CONFIG_MAP}"
     return _by_resource(
         _sink(cluster, NAMESPACES, read_namespace, cluster.put_namespace),
         _sink(
@@ -90,6 +94,9 @@ def optional_sinks(cluster: Cluster, now: Callable[[], float]) -> dict[str, Clus
             cluster, f"{_STORAGE}/csidrivers", _spec_field("storageCapacity"), _into(volumes.tracks_capacity)
         ),
         _sink(cluster, _DEVICE_CLASSES, _spec_field("extendedResourceName"), _into(cluster.device_classes)),
+        status,
+        _sink(cluster, f"{_KARPENTER}/nodepools", bool, autoscalers.put_node_pool),
+        _sink(cluster, f"{_KARPENTER}/nodeclaims", read_node_claim, _into(autoscalers.node_claims)),
     )
 
 

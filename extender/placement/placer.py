@@ -14,7 +14,14 @@ from extender.evaluation.evaluator import Evaluator, LastResort, Scores, Verdict
 from extender.evaluation.live import NodeNames, evaluating, rows_of
 from extender.placement.move_reservations import MoveReservations
 from extender.placement.preemption_attempts import PreemptionAttempts, Victims, without_victims
-from extender.placement.steering import Listed, insist_on_packing, may_pass_alone, may_shorten, shortlist
+from extender.placement.steering import (
+    Listed,
+    insist_on_packing,
+    may_pass_alone,
+    may_shorten,
+    nodes_that_stay,
+    shortlist,
+)
 from extender.placement.waiting import WaitingPods
 from extender.simulation.messages import cause_of_wait, describe_load, describe_refusal
 from extender.simulation.simulator import Simulator
@@ -141,8 +148,9 @@ class Placer:
                     numbers = describe_refusal(self.cluster, evaluator, pod, rows, verdicts)
             needs_zone = passed and not self.auditing and self.must_choose_zone(pod)
             chosen = keep_one_zone(evaluator, rows, verdicts) if needs_zone else None
-            is_long = shorten and may_shorten(self.cluster, pod, len(rows), passed)
-            listed = self._shorten(pod, evaluator, names, rows, verdicts, now) if is_long else None
+            listed = nodes_that_stay(self.cluster, evaluator, rows, verdicts)
+            if listed is None and shorten and may_shorten(self.cluster, pod, len(rows), passed):
+                listed = self._shorten(pod, evaluator, names, rows, verdicts, now)
 
         if chosen is not None:
             self.reservations.reserve(pod, ReservationKind.VOLUME, names[chosen], now)

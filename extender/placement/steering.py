@@ -1,10 +1,10 @@
-"""Two ways to narrow kube-scheduler's choice, each only where it overrides no soft rule."""
+"""Ways to narrow kube-scheduler's choice among the nodes that pass."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extender._native.shortlist import choose
-from extender.evaluation.evaluator import ScoreParts, Scores
+from extender.evaluation.evaluator import Evaluator, ScoreParts, Scores, Verdicts, passing
 from extender.placement.waiting import SMALLEST_SAMPLE
 from extender.state.cluster import Cluster
 from extender.state.pods import NAMED_GROUP, Pod
@@ -20,7 +20,19 @@ INSISTENT_SCORE = 30
 _SPREAD_BY_DEFAULT = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 
+def nodes_that_stay(cluster: Cluster, evaluator: Evaluator, rows: Rows, verdicts: Verdicts) -> Listed | None:
+    """A pod that an autoscaler has evicted avoids the nodes that go next, or it would be evicted again."""
+    autoscalers, succession = cluster.autoscalers, evaluator.evidence and evaluator.evidence.succession
+    if not (succession and autoscalers.next_to_go and succession.is_drain and cluster.policy.enforces):
+        return None
+    if cluster.policy.autoscaler.dry_run or succession.predecessor.node not in autoscalers.removed:
+        return None
+    stays = passing(verdicts) & ~evaluator.table.nodes.field("name").among(autoscalers.next_to_go)[rows]
+    return stays.view(np.uint8) if stays.any() else None
+
+
 def is_ours_to_steer(cluster: Cluster, pod: Pod) -> bool:
+    """Whether narrowing the choice would override no soft rule."""
     info = pod.info
     if not cluster.policy.enforces or not pod.ours:
         return False

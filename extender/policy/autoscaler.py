@@ -1,5 +1,6 @@
 """The policy's `autoscaler` section."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from extender.policy.spelling import one_of
 
 
 class AutoscalerKind(StrEnum):
+    AUTO = "Auto"
     NONE = "None"
     CLUSTER_AUTOSCALER = "ClusterAutoscaler"
     KARPENTER = "Karpenter"
@@ -26,7 +28,7 @@ PLACEHOLDER_IMAGE = "registry.k8s.io/pause:3.10"
 
 class Autoscaler(Section):
     kind: Annotated[AutoscalerKind, one_of(AutoscalerKind)] = Field(
-        default=AutoscalerKind.NONE, description="The autoscaler that the cluster runs."
+        default=AutoscalerKind.AUTO, description="The autoscaler to work with. `Auto` finds either, or both."
     )
     after: Delay = Field(
         default=30.0,
@@ -34,3 +36,8 @@ class Autoscaler(Section):
     )
     max_placeholders: Count = Field(default=10, description="The most placeholder pods at one time.")
     dry_run: Flag = Field(default=False, description="Report what would be done, and change nothing.")
+
+
+def describe_found(found: Iterable[str]) -> str:
+    names = " and ".join(each.replace("ClusterAutoscaler", "Cluster Autoscaler") for each in found)
+    return f"Found {names}" if names else "Found neither Karpenter nor Cluster Autoscaler"

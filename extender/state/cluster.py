@@ -11,13 +11,14 @@ from extender.policy.amounts import ZoneCap
 from extender.policy.discovered import is_self_given
 from extender.policy.document import Mode, Policy
 from extender.policy.pod_keys import NamespaceInfo
+from extender.state.autoscalers import Autoscalers
 from extender.state.lifecycle import boot_time, end_flight_if_overdue, note_progress, predates
 from extender.state.namespaces import Unadoptable, is_enabled, why_unadoptable
 from extender.state.node_info import NodeInfo
 from extender.state.node_load import NodeLoad
 from extender.state.pod_cache import PodCache
 from extender.state.pod_info import PodInfo
-from extender.state.pods import Pod, ProfileKey
+from extender.state.pods import Pod, ProfileKey, WorkloadKey
 from extender.state.predecessors import Predecessors
 from extender.state.reclassification import Reclassification
 from extender.state.samples import PodSample
@@ -42,6 +43,7 @@ class Cluster(PodCache):
         self.reclassification = Reclassification(self)
         self.node_load = NodeLoad(self.nodes, lambda: self.policy)
         self.outages = ZoneOutages(self.nodes)
+        self.autoscalers = Autoscalers(self.nodes, lambda: self.policy)
         self.zone_reservations = ZoneReservations(self.pods_by_name)
         self.predecessors = Predecessors(self._by_workload)
         self.device_classes: dict[str, str] = {}  # by name: the extended resource that it serves, if any
@@ -168,6 +170,8 @@ class Cluster(PodCache):
         if info == node.info:
             return
         old, zones = node.info, self.nodes.topology.zones()
+        if info and (old is None or old.taints != info.taints):
+            node.tainted_at = now
         before = self.volumes.zones_by_label(old, info)
         on_node = list(node.pods)
         with self.without(*on_node):
@@ -177,6 +181,7 @@ class Cluster(PodCache):
                 for pod in on_node:
                     if pod.info.node:
                         note_progress(pod, pod.info, booted_at, now)
+        self.autoscalers.put_node(name, info)
         # A Pending pod counts in its volume's zone, which is known only from the nodes that the volume fits.
         claims: Iterable[ClaimKey] = self._pending_by_claim
         if zones == self.nodes.topology.zones():
@@ -250,6 +255,9 @@ class Cluster(PodCache):
         for key in sorted(running, key=lambda key: running[key][0].stage_since):
             self.estimates.learn(key, running[key], now)
         self.refresh_estimates({key.workload for key in running})
+
+    def workloads(self) -> list[WorkloadKey]:
+        return list(self._by_workload)
 
     def zone_cap(self, cap: ZoneCap, group_size: int) -> int:
         return cap.limit(group_size, self.outages.widening(cap, self.policy))

@@ -37,6 +37,7 @@ class Node:
     source_time: list[float] = field(default_factory=lambda: [-math.inf, -math.inf])
     arrived_at: list[float] = field(default_factory=lambda: [-math.inf, -math.inf])  # by our clock
     booted_at: float = -math.inf
+    tainted_at: float = -math.inf  # when it was first seen, or its taints last changed
     # For each resource: when each pod that the sample still holds went, and its part of that.
     departures: tuple[list[tuple[float, int]], ...] = field(default_factory=lambda: ([], []))
     signals: dict[str, SignalSample] = field(default_factory=dict)
@@ -80,6 +81,10 @@ class Nodes:
 
     def known(self) -> list[NodeInfo]:
         return [node.info for node in self._by_row.values() if node.info]
+
+    def opened_since(self, since: float) -> list[int]:
+        """Returns the rows of the nodes that may have become open to more pods."""
+        return [row for row, node in self._by_row.items() if node.tainted_at >= since]
 
     def find_node(self, name_or_address: str) -> str | None:
         node = self.get(name_or_address)

@@ -102,7 +102,9 @@ def test_a_workload_that_is_short_loses_no_second_pod(story):
     run(story, NONE_KEPT)
     story.evict("p0", "b1")
     story.evict("p1", "b1")
-    assert story.wrong_evictions() == ["p1 and left 4 of its 6 replicas, which is more than one move may take"]
+    assert story.wrong_evictions() == [
+        "p1 and left 4 of its 6 replicas, which is more than one move may take"
+    ]
 
 
 @pytest.mark.parametrize("is_replaced", [True, False])

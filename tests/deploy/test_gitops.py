@@ -9,15 +9,19 @@ from http.client import HTTPSConnection
 import pytest
 
 from extender.controllers.hot_nodes.rules import TAINT_KEY
+from extender.controllers.rebalancing.rules.surge import HASH_LABEL, put_back_patch, release_patch
 from extender.lab import objects
 from extender.lab.errors import LabError
 from extender.lab.waiting import wait_for
+from extender.policy.pod_keys import FIRST_REFUSED_AT, WOKEN_AT
+from extender.state.pod_info import Owner, read_pod
 from tests.deploy.helm import CHART, NAME, NAMESPACE, helm
 from tests.deploy.release import PLACEHOLDER, QUICK_POLICY, QUICK_VALUES, Release, start_cluster
 
 VALUES = QUICK_VALUES | {"policy": QUICK_POLICY | {"autoscaler": {"kind": "Karpenter"}}}
 ACCOUNT = f"--as=system:serviceaccount:{NAMESPACE}:{NAME}"
 KEEP = "karpenter.sh/do-not-disrupt"
+OWNER = Owner("Rollout", "web-7d9c", "1")
 
 
 def rendered(lab, values):
@@ -121,27 +125,83 @@ def test_the_extender_may_change_only_its_own_marks_on_a_node(lab, release, comm
             lab.kubectl(*command.split(), ACCOUNT, "--dry-run=server")
 
 
+def as_extender(lab, verb, manifest):
+    (path := lab.new_path("object.json")).write_text(json.dumps({"apiVersion": "v1"} | manifest))
+    return lab.kubectl(verb, f"--filename={path}", ACCOUNT, "--dry-run=server", "--validate=false")
+
+
+def placeholder(release, container=(), **spec):
+    ours = release.get("Deployment")["spec"]["template"]["spec"]
+    pod = objects.pod(
+        "slo-placeholder-1", NAMESPACE, labels={PLACEHOLDER: NAME}, image="mirror.example/slo-extender:1"
+    )
+    restricted = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    pod["spec"]["containers"][0] |= {"name": "placeholder", "securityContext": restricted} | dict(container)
+    pod["spec"] |= {"securityContext": ours["securityContext"], "automountServiceAccountToken": False} | spec
+    return pod
+
+
 @pytest.mark.parametrize(
     "change",
     [
-        {},
         {"nodeName": "a1"},
         {"schedulerName": "default-scheduler"},
         {"automountServiceAccountToken": True},
+        {"serviceAccountName": NAME},
         {"volumes": [{"name": "key", "secret": {"secretName": "any"}}]},
+        {"container": {"image": "other:1"}},
+        {"container": {"command": ["sh"]}},
     ],
-    ids=lambda change: next(iter(change), "a placeholder"),
+    ids=lambda change: next(iter(change)),
 )
 def test_the_extender_may_create_only_placeholders(lab, release, change):
-    pod = {"apiVersion": "v1"} | objects.pod("trial", NAMESPACE, labels={PLACEHOLDER: NAME})
-    restricted = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-    pod["spec"]["containers"][0] |= {"name": "placeholder", "securityContext": restricted}
-    security = release.get("Deployment")["spec"]["template"]["spec"]["securityContext"]
-    pod["spec"] |= {"securityContext": security, "automountServiceAccountToken": False} | change
-    (path := lab.new_path("pod.json")).write_text(json.dumps(pod))
-    command = "create", f"--filename={path}", ACCOUNT, "--dry-run=server"
-    if change:
-        with pytest.raises(LabError, match="only placeholder pods"):
-            lab.kubectl(*command)
-    else:
-        assert "created" in lab.kubectl(*command)
+    assert "created" in as_extender(lab, "create", placeholder(release))
+    with pytest.raises(LabError, match="only placeholder pods"):
+        as_extender(lab, "create", placeholder(release, **change))
+
+
+def test_the_extender_may_not_bind_a_placeholder(lab, release):
+    metadata = {"name": "slo-placeholder-1", "namespace": NAMESPACE}
+    with pytest.raises(LabError, match="A placeholder never runs"):
+        as_extender(lab, "create", {"kind": "Binding", "metadata": metadata, "target": {"name": "a1"}})
+
+
+@pytest.fixture(scope="module")
+def theirs(lab, release):
+    pod = objects.pod("theirs", scheduler="none", labels={HASH_LABEL: "7d9c"})
+    pod["metadata"]["ownerReferences"] = [
+        {"apiVersion": "a.example/v1", **OWNER._asdict(), "controller": True}
+    ]
+    return lab.api.create(pod)
+
+
+def patch_as_extender(lab, patch, mode="server"):
+    lab.kubectl("patch", "pod", "theirs", f"--patch={json.dumps(patch)}", ACCOUNT, f"--dry-run={mode}")
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        {"metadata": {"annotations": {"other": "1"}}},
+        {"metadata": {"annotations": {"slo-extender.io/allow-eviction": "true"}}},
+        {"metadata": {"labels": {"app": "payments"}}},
+        {"metadata": {"labels": {HASH_LABEL: None}}},
+        {"metadata": {"finalizers": ["a.example/b"]}},
+        {"metadata": {"ownerReferences": [{"$patch": "delete", "uid": "1"}]}},
+        {"spec": {"containers": [{"name": "app", "image": "other:1"}]}},
+        {"spec": {"activeDeadlineSeconds": 1}},
+    ],
+    ids=json.dumps,
+)
+def test_the_extender_may_change_nothing_else_on_a_pod(lab, theirs, patch):
+    with pytest.raises(LabError, match="slo-extender may change only"):
+        patch_as_extender(lab, patch)
+
+
+def test_the_extender_may_wake_a_pod_release_it_and_put_it_back(lab, theirs):
+    patch_as_extender(lab, {"metadata": {"annotations": {WOKEN_AT: "now", FIRST_REFUSED_AT: "now"}}})
+    deployment = lab.api.create(objects.deployment(objects.pod("web"), 0))["metadata"]
+    patch = release_patch(read_pod(theirs), Owner("Deployment", "web", deployment["uid"]), "another", 0)
+    patch_as_extender(lab, patch, "none")
+    patch_as_extender(lab, put_back_patch(lab.api.get("Pod", "theirs", "default")["metadata"]), "none")
+    assert lab.api.get("Pod", "theirs", "default")["metadata"]["labels"] == theirs["metadata"]["labels"]

@@ -45,6 +45,27 @@ def test_the_stock_filters_refuse_a_placeholder_until_a_node_comes_for_the_waiti
     wait_for(lambda: KEEP_NODE_KEYS[kind] in metadata_of(cluster, "a2"), "the new node to be kept")
 
 
+def test_status_doctor_and_assess_say_what_was_found(cluster):
+    def said(*command):
+        return " ".join(cluster.command(*command).stdout.split())
+
+    cluster.add_nodes(a1=5)
+    assert "Found neither Karpenter nor Cluster Autoscaler; autoscaler.kind is Auto" in said("status")
+    cluster.add_nodes({"labels": {"karpenter.sh/nodepool": "default"}}, a2=5)
+    status = {"name": "cluster-autoscaler-status", "namespace": "kube-system"}
+    cluster.api.create({"kind": "ConfigMap", "metadata": status})
+    try:
+        both = "Found Karpenter and Cluster Autoscaler"
+        wait_for(lambda: f"ok autoscaler {both}" in said("doctor"), "both to be found")
+        assert both in CliRunner().invoke(cli, ["assess", f"--kubeconfig={cluster.lab.kubeconfig}"]).stdout
+        cluster.set_policy(autoscaler={"kind": "None"})
+        wait_for(
+            lambda: f"warn autoscaler {both}, and autoscaler.kind is None" in said("doctor"), "a warning"
+        )
+    finally:
+        cluster.api.delete("ConfigMap", *status.values())
+
+
 def test_untaint_removes_what_a_dead_extender_left(cluster):
     ask_for_a_node(cluster, "Karpenter")
     cluster.add_nodes(b1=95)  # by requests, it has room for the pod

@@ -8,6 +8,7 @@ from extender.client.install import is_bypassed, lease_name_of, policy_name_of, 
 from extender.controllers.admission.registration import GROUP, KINDS
 from extender.policy.autoscaler import AutoscalerKind
 from extender.policy.document import Policy
+from extender.state.autoscalers import STATUS_CONFIG_MAP
 from extender.state.fields import Json
 
 _LEASES = "leases.coordination.k8s.io"
@@ -79,6 +80,9 @@ def _of_options(namespace: str, status: GetStatusResponse | None, policy: Policy
     if policy.hot_node_taint.enabled or (status and status.policy.taints_hot_nodes):
         yield NeededRight("taint hot nodes", "get patch", "nodes")
     if policy.autoscaler.kind is not AutoscalerKind.NONE:
+        yield NeededRight("find Cluster Autoscaler", "list watch", "configmaps", name=STATUS_CONFIG_MAP)
+        for resource in ("nodepools", "nodeclaims"):
+            yield NeededRight("follow Karpenter", "list watch", f"{resource}.karpenter.sh")
         yield NeededRight("keep nodes from scale-down", "get patch", "nodes")
         yield NeededRight("ask for nodes", "list create delete", "pods", namespace)
     if policy.rebalance.enabled:

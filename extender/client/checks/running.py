@@ -7,6 +7,7 @@ from extender import __version__
 from extender._proto.status_pb2 import FailedController, GetStatusResponse, NodeStatus, SloStatus, TightCap
 from extender.client.checks.finding import Finding, Result, problems_or_ok
 from extender.placement.caps import GROUP_HINT
+from extender.policy.autoscaler import AutoscalerKind, describe_found
 from extender.policy.discovered import FROM_THE_POLICY
 from extender.wording import counted, duration, listed
 
@@ -51,6 +52,7 @@ def check_running(status: GetStatusResponse) -> Iterator[Finding]:
     )
     yield from _check_usage(status)
     yield _check_zones(status)
+    yield _check_autoscaler(status)
     slos = (error for slo in status.slos for error in _slo_problems(slo, status))
     fine = "Each SLO matches pods, and its queries are answered." if status.slos else "The policy has none."
     yield from problems_or_ok("slos", slos, fine)
@@ -156,6 +158,19 @@ def _check_zones(status: GetStatusResponse) -> Finding:
         return Finding("zones", Result.WARN, message, "Label them, or set zoneLabel in the policy.")
     sizes = [f"{zone.name} has {zone.nodes:,}" for zone in status.zones]
     return Finding("zones", Result.OK, f"Every node has a zone: {listed(sizes)}.")
+
+
+def _check_autoscaler(status: GetStatusResponse) -> Finding:
+    kind, found = status.autoscaler.kind, list(status.autoscaler.found)
+    if not kind:
+        return Finding("autoscaler", Result.SKIP, "This release of the extender does not say.")
+    message = f"{describe_found(found)}, and autoscaler.kind is {kind}."
+    if kind != AutoscalerKind.AUTO and set(found) - {kind}:
+        harm = (
+            "An autoscaler that it leaves out adds no node for a pod that we refuse, and removes needed ones."
+        )
+        return Finding("autoscaler", Result.WARN, f"{message} {harm}", "Set autoscaler.kind to Auto.")
+    return Finding("autoscaler", Result.OK, message)
 
 
 def _slo_problems(slo: SloStatus, status: GetStatusResponse) -> Iterator[Finding]:

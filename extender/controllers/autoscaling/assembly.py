@@ -1,8 +1,9 @@
-"""Builds the feature's three controllers around the rules that they share."""
+"""Builds the feature's controllers around the rules that they share."""
 
 import logging
 from collections.abc import Callable
 
+from extender.controllers.autoscaling.daemon_sets import DaemonSetPoller, Measure
 from extender.controllers.autoscaling.rules.keeping import Holding, NodeAnnotations
 from extender.controllers.autoscaling.rules.scale_down import ScaleDown
 from extender.controllers.autoscaling.rules.scale_up import ScaleUp
@@ -34,15 +35,15 @@ def autoscaling_controllers(
     *,
     image: str,
     owner: Callable[[], Reference | None],
-) -> list[Controller]:
+    measure: Measure,
+) -> tuple[ScaleUpController, *tuple[Controller, ...]]:
     """Placeholders have this `image` and `owner`, and are kept in the namespace of the store."""
     cluster = placer.cluster
     problems = Problems(log, metrics, "autoscaler_faults", "Failed writes for the autoscaler.", _PROBLEMS)
-    up, down = (ScaleUp(cluster, placer.waiting, store.config_map.name.namespace), ScaleDown(cluster))
-    return [
-        ScaleUpController(cluster, up, kube, store, recorder, problems, clock, image, owner),
-        ScaleDownPlanner(cluster, down, clock),
-        ScaleDownController(
-            cluster, NodeAnnotations(cluster, holding), down, up.requests, kube, recorder, problems, clock
-        ),
-    ]
+    down = ScaleDown(cluster)
+    up = ScaleUp(cluster, placer.waiting, down, store.config_map.name.namespace)
+    asker = ScaleUpController(cluster, up, kube, store, recorder, problems, clock, image, owner)
+    annotations = NodeAnnotations(cluster, holding)
+    keeper = ScaleDownController(cluster, annotations, down, up.requests, kube, recorder, problems, clock)
+    asker.on_arrival = keeper.plan_again
+    return asker, keeper, ScaleDownPlanner(cluster, down, clock), DaemonSetPoller(cluster, measure, clock)

@@ -14,7 +14,6 @@ from extender.kube.actions import ActionRecorder
 from extender.kube.client import KubeClient
 from extender.kube.errors import ApiError
 from extender.kube.nodes import edit_node, node_reference
-from extender.policy.autoscaler import AutoscalerKind
 from extender.runtime import Clock, Controller, Problems, finish
 from extender.runtime.metrics import PREFIX
 from extender.state.actions import Action
@@ -36,20 +35,22 @@ class ScaleDownPlanner(Controller):
     def __init__(self, cluster: Cluster, rules: ScaleDown, clock: Clock) -> None:
         self._cluster, self._rules, self._clock = cluster, rules, clock
         self._option = cluster.policy.autoscaler
+        cluster.autoscalers.on_found.append(self.wake)
 
     def policy_changed(self) -> None:
         if self._option != self._cluster.policy.autoscaler:
-            self._option, self._rules.verdicts = self._cluster.policy.autoscaler, {}
+            self._option = self._cluster.policy.autoscaler
+            self._rules.clear()
             self.abandon_step()
 
     def leadership_changed(self, is_leader: bool) -> None:
-        self._rules.verdicts = {}
+        self._rules.clear()
 
     async def reconcile(self) -> float | None:
         started, policy = self._clock.monotonic(), self._cluster.policy
-        if policy.autoscaler.kind is AutoscalerKind.NONE:
-            return None
         await finish(self._rules.plan(self._clock.now()))
+        if not self._cluster.autoscalers.served:
+            return None
         least = min(policy.utilization.interval, _PLAN_SECONDS)
         return rest_after(self._clock.monotonic() - started, least, _MAX_REST_SECONDS)
 
@@ -80,7 +81,7 @@ class ScaleDownController(Writer[AnnotationChange]):
 
     def plan(self, now: float) -> Iterator[AnnotationChange | None]:
         changes: list[AnnotationChange] = []
-        for change in self._blocks.changes(self._plan.verdicts, self._requests.awaited, now):
+        for change in self._blocks.changes(self._plan, self._requests.awaited, now):
             changes += [change] if change else []
             yield None
         # Blocks come first, since a release may count on the room that they keep.
@@ -88,8 +89,7 @@ class ScaleDownController(Writer[AnnotationChange]):
         yield from changes[:_WRITES_PER_PLAN]
 
     async def write(self, change: AnnotationChange) -> Seen | None:
-        name, install, now = change.node.name, self._blocks.install, self.clock.now()
-        kind = self.cluster.policy.autoscaler.kind
+        name, kind, install, now = change.node.name, change.kind, self._blocks.install, self.clock.now()
 
         def patch_for(node: Json) -> Json | None:
             found = node["metadata"].get("annotations") or {}

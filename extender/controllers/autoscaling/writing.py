@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 from extender.kube.errors import KubeError
-from extender.policy.autoscaler import AutoscalerKind
 from extender.runtime import Clock, Controller, Problems, paced
 from extender.state.cluster import Cluster
 
@@ -33,7 +32,9 @@ class Writer(Controller, Generic[T]):
         self.changes: deque[T] = deque()
         self._problems = problems
         self._is_seen: Seen | None = None
+        self._is_outdated = False
         self._seen_by = self._plan_at = 0.0
+        cluster.autoscalers.on_found.append(self.plan_again)
 
     def plan(self, now: float) -> Iterator[T | None]:
         raise NotImplementedError
@@ -43,8 +44,12 @@ class Writer(Controller, Generic[T]):
         raise NotImplementedError
 
     def policy_changed(self) -> None:
+        self.plan_again()
+
+    def plan_again(self) -> None:
+        """Drops what was planned, and the plan that is being made."""
         self.changes.clear()
-        self._plan_at = 0.0
+        self._plan_at, self._is_outdated = 0.0, True
         self.wake()
 
     def leadership_changed(self, is_leader: bool) -> None:
@@ -66,11 +71,11 @@ class Writer(Controller, Generic[T]):
         if self._is_seen and not self._is_seen() and started < self._seen_by:
             return _WRITE_SECONDS
         self._is_seen = None
-        policy = self.cluster.policy
+        self._is_outdated = False
         changes = [change async for change in paced(self.plan(self.clock.now())) if change]
-        if policy is not self.cluster.policy:
+        if self._is_outdated:
             return 0
-        is_off = policy.autoscaler.kind is AutoscalerKind.NONE
+        is_off = not self.cluster.autoscalers.served
         if changes:
             self.changes.extend(changes)
             self._plan_at = started + 10 * _WRITE_SECONDS

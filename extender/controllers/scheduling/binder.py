@@ -64,6 +64,7 @@ class Binder(Controller):
         self._cluster = self._placer.cluster
         self._batches = Batches(self._has_backlog)
         self.bound_at = 0.0  # when a Binding was last written
+        self.before_bind: Callable[[str], Awaitable[None] | None] = lambda node: None
 
     async def bind(self, request: BindRequest, on_checked: Callable[[], None]) -> None:
         """Raises BindFailed. `on_checked` is called once the pod is reserved, before the slow part."""
@@ -83,6 +84,8 @@ class Binder(Controller):
             counter.labels("bind", reserved.verdict.name.lower()).inc()
         if not reserved.is_reserved:
             raise BindRefused(f"refused on a second check: {REASONS[reserved.verdict]}")
+        if first := self.before_bind(request.node):
+            await first
         async with self._batches:
             await self._write(pod.info, request.node, reserved.replaces, in_doubt)
         self.bound_at = self._clock.now()

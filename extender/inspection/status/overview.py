@@ -62,6 +62,9 @@ class Overview:
         )
         response.MergeFrom(self.install)
         if self.policy.is_loaded:  # or the defaults would pass for the user's policy
+            cluster = self.placer.cluster
+            response.autoscaler.kind = cluster.policy.autoscaler.kind.value
+            response.autoscaler.found.extend(kind.value for kind in cluster.autoscalers.found)
             await finish(self._fill(response, now))
         for name, failure in self.manager.failures.items():
             response.failed_controllers.add(

@@ -21,6 +21,14 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     verbs: [list, watch]
+  # To find the node autoscalers, and the nodes that Karpenter wants to replace.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools, nodeclaims]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [get, list, watch]
   # Read only once the rebalancer is on, or is asked for a plan.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
@@ -28,7 +36,7 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]
-  # A patch of an annotation sends a refused pod back to the scheduler.
+  # To wake a refused pod, and for a surge. The admission policy allows no other change.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, patch]

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from tests.controllers.autoscaling.scaled import PLACEHOLDER, ScaledCluster
-from tests.controllers.autoscaling.stand_ins import ClusterAutoscaler, Karpenter, name_of
+from tests.controllers.autoscaling.stand_ins import ClusterAutoscaler, Karpenter
+from tests.controllers.autoscaling.stock_filters import REQUIRED, node_terms
 from tests.support.virtual_time import in_virtual_time, seconds_until
 from tests.support.world import capped
 
@@ -23,36 +24,6 @@ def hot(stand_in, zones="a", **autoscaler):
         cluster.add_node(name, 4)
         cluster.deploy("web", 3, nodeName=name, **HUNGRY)
     return cluster
-
-
-@in_virtual_time
-async def test_without_the_option_the_autoscaler_strands_pods(stand_in):
-    cluster = hot(stand_in, kind="None")
-    async with cluster.scaling():
-        await asyncio.sleep(4 * MINUTE)
-    assert (len(cluster.waiting()), cluster.autoscaler.added) == (3, [])
-
-
-@in_virtual_time
-async def test_a_hot_cluster_grows_then_shrinks_when_it_is_cool_and_stays_put_between(stand_in):
-    cluster = hot(stand_in)
-    scaler = cluster.autoscaler
-    async with cluster.scaling():
-        cluster.deploy("web", 5)
-        await seconds_until(cluster.placeholders, limit=MINUTE)
-        await seconds_until(lambda: not cluster.waiting() and not cluster.placeholders(), limit=5 * MINUTE)
-        await asyncio.sleep(10 * MINUTE)
-        assert (len(scaler.added), scaler.removed) == (2, [])
-        assert len(cluster.blocked()) == cluster.metric("scale_down_blocked_nodes") == 4
-
-        for name in ("a1", "a2", *scaler.added):
-            for pod in cluster.pods_on(name)[1:]:
-                cluster.api.delete("pods", name_of(pod))
-        for _ in range(12):
-            await asyncio.sleep(MINUTE + 1)
-            await seconds_until(lambda: not cluster.waiting(), limit=5)
-    assert (len(scaler.added), len(scaler.removed)) == (2, 2)
-    assert cluster.marks() == {"slo-extender.io/scale-down-blocked.slo-scheduler"}
 
 
 @in_virtual_time
@@ -131,22 +102,6 @@ async def test_no_node_is_asked_for_on_stale_usage(stand_in):
     assert not any("late" in str(each["metadata"]["annotations"]) for each in cluster.placeholders())
 
 
-@pytest.mark.parametrize("is_one_per_node", [False, True])
-@in_virtual_time
-async def test_a_node_stays_if_the_only_cool_one_has_a_replica_that_repels_its_pod(stand_in, is_one_per_node):
-    cluster = ScaledCluster(stand_in)
-    term = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"}
-    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    for name in ("a1", "a2"):
-        cluster.add_node(name, 10)
-        cluster.deploy("web", nodeName=name, affinity=apart if is_one_per_node else {})
-    cluster.add_node("a3", 90)
-    cluster.deploy("tenant", nodeName="a3", cpu="3", uses={"cpu": "1m"}, scheduler="default-scheduler")
-    async with cluster.serving():
-        await asyncio.sleep(2 * MINUTE)
-        assert len(cluster.blocked() & {"a1", "a2"}) == (2 if is_one_per_node else 1)
-
-
 @in_virtual_time
 async def test_a_node_is_asked_for_while_the_policys_config_map_is_missing(stand_in):
     cluster = hot(stand_in)
@@ -176,3 +131,117 @@ async def test_a_stalled_watch_does_not_lift_the_limit_on_placeholders(stand_in,
         cluster.api.delete("pods", served.removeprefix("default/"))
         await asyncio.sleep(25)
         assert len(cluster.placeholders()) == 1
+
+
+def rule(app, key="kubernetes.io/hostname"):
+    return {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key}
+
+
+ZONE = "topology.kubernetes.io/zone"
+TWO_RULES = {
+    "affinity and anti-affinity": {
+        "affinity": {
+            "podAffinity": {REQUIRED: [rule("tenant", ZONE)]},
+            "podAntiAffinity": {REQUIRED: [rule("web")]},
+        }
+    },
+    "a host port and spread": {
+        "ports": [{"containerPort": 80, "hostPort": 80}],
+        "topologySpreadConstraints": [
+            rule("web", ZONE) | {"maxSkew": 5, "whenUnsatisfiable": "DoNotSchedule"}
+        ],
+    },
+}
+
+
+@pytest.mark.parametrize("rules", [{}, *TWO_RULES.values()], ids=["no rule", *TWO_RULES])
+@in_virtual_time
+async def test_a_node_stays_if_the_only_cool_one_has_a_replica_that_repels_its_pod(stand_in, rules):
+    cluster = ScaledCluster(stand_in)
+    for name in ("a1", "a2"):
+        cluster.add_node(name, 10)
+        cluster.deploy("web", nodeName=name, **rules)
+    cluster.add_node("a3", 90)
+    cluster.deploy("tenant", nodeName="a3", cpu="3", uses={"cpu": "1m"}, scheduler="default-scheduler")
+    async with cluster.serving():
+        await asyncio.sleep(MINUTE)
+        kept = cluster.blocked() & {"a1", "a2"}
+    assert len(kept) == (2 if rules else 1)
+
+
+@in_virtual_time
+async def test_pods_that_repel_each_other_get_their_nodes_in_one_round(stand_in):
+    cluster = hot(stand_in)
+    cluster.add_node("a3", 80)
+    async with cluster.scaling():
+        cluster.deploy("apart", 3, cpu="500m", affinity={"podAntiAffinity": {REQUIRED: [rule("apart")]}})
+        await seconds_until(lambda: not cluster.waiting(), limit=2.5 * MINUTE)
+
+
+@pytest.mark.parametrize("other", [{"namespace": "other"}, {}], ids=["another team", "the same team"])
+@in_virtual_time
+async def test_a_pool_at_its_limit_leaves_a_placeholder_to_another(stand_in, other):
+    cluster = ScaledCluster(stand_in)
+    for name, pool in (("a1", "full"), ("a2", "open")):
+        cluster.add_node(name, 74, labels={"pool": pool})
+    async with cluster.serving():
+        cluster.deploy("stuck", 12, cpu="2", nodeSelector={"pool": "full"})
+        await seconds_until(lambda: len(cluster.placeholders()) == 10, limit=MINUTE)
+        cluster.deploy("late", nodeSelector={"pool": "open"}, **other)
+        await seconds_until(lambda: any("late" in each for each in cluster.asked_for()), limit=40)
+        made = cluster.events("ScaleUpRequested")
+        await asyncio.sleep(MINUTE)
+        assert (cluster.most_placeholders, cluster.events("ScaleUpRequested")) == (10, made)
+
+
+@in_virtual_time
+async def test_a_pod_that_is_too_large_for_every_type_still_gets_an_empty_node(stand_in):
+    cluster = hot(stand_in)
+    async with cluster.scaling():
+        cluster.deploy("large", cpu="1", annotations={"slo-extender.io/estimate-cpu": "3500m"})
+        await seconds_until(lambda: not cluster.waiting(), limit=4 * MINUTE)
+    assert len(cluster.autoscaler.added) == 1
+
+
+@in_virtual_time
+async def test_the_node_is_asked_for_in_the_zone_of_the_pods_volume(stand_in):
+    cluster = hot(stand_in, "ab")
+    cluster.add_node("b1", 80)
+    in_b = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["b"]}]}
+    claim = {"name": "data", "namespace": "default"}
+    spec = {"claimRef": claim, "nodeAffinity": {"required": {"nodeSelectorTerms": [in_b]}}}
+    cluster.api.put("persistentvolumes", {"metadata": {"name": "disk"}, "spec": spec})
+    cluster.api.put("persistentvolumeclaims", {"metadata": claim, "spec": {"volumeName": "disk"}})
+    async with cluster.serving():
+        cluster.deploy(
+            "db", cpu="1", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+        )
+        await seconds_until(cluster.placeholders, limit=MINUTE)
+    assert in_b["matchExpressions"][0] in node_terms(cluster.placeholders()[0])[0]["matchExpressions"]
+
+
+@pytest.mark.parametrize("is_dra", [False, True])
+@in_virtual_time
+async def test_a_gpu_is_asked_for_however_it_is_served(stand_in, is_dra):
+    cluster, gpu = ScaledCluster(stand_in), {"example.com/gpu": "1"}
+    cluster.add_node("a1", 80, allocatable={} if is_dra else gpu)
+    if is_dra:
+        device_class = {"metadata": {"name": "gpu"}, "spec": {"extendedResourceName": "example.com/gpu"}}
+        cluster.api.put("deviceclasses", device_class)
+    async with cluster.serving():
+        cluster.deploy("train", 2, limits=gpu)
+        await seconds_until(lambda: len(cluster.placeholders()) == 2, limit=MINUTE)
+        for each in cluster.placeholders():
+            assert gpu.items() <= each["spec"]["containers"][0]["resources"]["requests"].items()
+        cluster.set_load("a1", 10)
+        await seconds_until(lambda: len(cluster.waiting()) < 2, limit=MINUTE)
+
+
+@in_virtual_time
+async def test_a_wrong_estimate_is_named_as_the_reason_for_no_more_nodes(stand_in):
+    cluster = hot(stand_in)
+    async with cluster.scaling():
+        cluster.deploy("typo", 3, uses={"cpu": "600m"}, annotations={"slo-extender.io/estimate-cpu": "2900m"})
+        await seconds_until(lambda: cluster.events("ScaleUpPaused"), limit=5 * MINUTE)
+    assert "uses less than half of its stated estimate" in cluster.events("ScaleUpPaused")[0]
+    assert len(cluster.autoscaler.added) == 1

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt
 
+from extender.fair_share import in_turns
 from extender.state.pods import Pod
 
-# Each workload's own limit would not bound a stream of Jobs with new names.
-_WHOLE_CLUSTER = "*"
 _WORKLOADS_KEPT = 200
 
 
@@ -18,7 +17,8 @@ class Limit(NamedTuple):
 
 
 WORKLOAD_LIMIT = Limit(unused=2, taken=6, seconds=24 * 3600.0)
-CLUSTER_LIMIT = Limit(unused=5, taken=float("inf"), seconds=6 * 3600.0)
+# Each workload's own limit would not bound a stream of Jobs with new names.
+NAMESPACE_LIMIT = Limit(unused=5, taken=float("inf"), seconds=6 * 3600.0)
 
 
 class Missed(BaseModel, frozen=True):
@@ -31,8 +31,12 @@ def key_of(pod: Pod) -> str:
     return "/".join(pod.workload or (pod.info.namespace, "Pod", pod.info.name))
 
 
+def _namespace_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
 def _limit_of(key: str) -> Limit:
-    return CLUSTER_LIMIT if key == _WHOLE_CLUSTER else WORKLOAD_LIMIT
+    return WORKLOAD_LIMIT if "/" in key else NAMESPACE_LIMIT
 
 
 class ScaleUpBackoff:
@@ -41,7 +45,7 @@ class ScaleUpBackoff:
         self._counted: dict[str, frozenset[str]] = {}  # many placeholders may be answered by one node
 
     def note(self, workload: str, nodes: frozenset[str], now: float, *, were_taken: bool) -> None:
-        for key in (workload,) if were_taken else (workload, _WHOLE_CLUSTER):
+        for key in (workload,) if were_taken else (workload, _namespace_of(workload)):
             if not nodes <= self._counted.get(key, frozenset()):
                 old, self._counted[key] = self.records.get(key, Missed()), nodes
                 self.records[key] = Missed(
@@ -50,16 +54,17 @@ class ScaleUpBackoff:
 
     def note_help(self, workload: str) -> None:
         self.records.pop(workload, None)
-        self.records.pop(_WHOLE_CLUSTER, None)
+        self.records.pop(_namespace_of(workload), None)
 
     def expire(self, now: float) -> None:
         recent = [item for item in self.records.items() if abs(now - item[1].at) < _limit_of(item[0]).seconds]
-        self.records = dict(sorted(recent, key=lambda item: item[1].at)[-_WORKLOADS_KEPT:])
+        recent.sort(key=lambda item: -item[1].at)
+        self.records = dict(in_turns(recent, lambda item: _namespace_of(item[0]))[:_WORKLOADS_KEPT])
         self._counted = {key: nodes for key, nodes in self._counted.items() if key in self.records}
 
     def pause_of(self, workload: str) -> tuple[str, float] | None:
         """Why no node is asked for, and until when."""
-        for key, whom in ((workload, "this pod's workload"), (_WHOLE_CLUSTER, "any waiting pod")):
+        for key, whom in ((workload, "this pod's workload"), (_namespace_of(workload), "its namespace")):
             missed, limit = self.records.get(key), _limit_of(key)
             if missed and (missed.unused >= limit.unused or missed.taken >= limit.taken):
                 why = f"new nodes did not help {whom} {missed.unused + missed.taken} times in a row"

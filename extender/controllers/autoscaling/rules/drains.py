@@ -10,7 +10,7 @@ import numpy as np
 
 from extender.evaluation.demand import Verdict
 from extender.simulation.diagnosis import Diagnosis, rows_in
-from extender.simulation.simulator import Simulator
+from extender.simulation.simulator import Placement, Simulator
 from extender.state.cluster import Cluster
 from extender.state.node_columns import Mask
 from extender.state.nodes import Node
@@ -33,26 +33,44 @@ class Drains:
         self.is_usable = np.zeros(len(self._table), np.bool_)  # by row: it stays, and may be given pods
         self.preference = np.zeros(len(self._table))  # by row: the highest is given pods first
         self.is_drained = np.zeros(len(self._table), np.bool_)
+        self.left: list[Placement] = []  # by the last drain
 
     def drain(self, node: Node) -> Generator[None, None, Stranded | None]:
         """Returns a pod of ours that would be left waiting. The cluster may change at each yield.
 
-        A node also stays, with nothing to return, where the stock filters would stop the autoscaler.
+        Where the stock filters would stop the autoscaler, the node stays, and `left` has the pods that do so.
         """
-        snapshot, stranded, is_stuck = self._simulator.snapshot, None, False
+        snapshot, stranded, self.left = self._simulator.snapshot, None, []
         mark, pods = snapshot.mark(), []
         for placed in self._simulator.drain([node.row], self._now, among=self.is_usable, choose=self._choose):
             pods += [placed.pod] if placed else []
             if placed and placed.row is None:
-                is_stuck = True
+                self.left.append(placed)
                 if stranded := self._stranded(placed.pod, placed.diagnosis):
                     break
             yield
-        if not is_stuck:
+        if not self.left:
             self.is_drained[node.row], self.is_usable[node.row] = True, False
             return None
         snapshot.roll_back(mark)
-        return stranded or self._stranded_by_a_swap(pods)
+        return stranded or self._stranded_on_a_drained_node(pods)
+
+    def replace(self, node: Node, outdated: frozenset[str]) -> Generator[None, None, list[Placement]]:
+        """Drains a node that goes in any case, onto nodes that do not."""
+        among, placements = self.is_usable & ~self._table.nodes.field("name").among(outdated), []
+        for placed in self._simulator.drain([node.row], self._now, among=among, choose=self._choose):
+            placements += [placed] if placed else []
+            yield
+        self.is_usable[node.row] = False
+        return placements
+
+    def name_at(self, row: int) -> str:
+        return self._table.nodes.at(row).name
+
+    def pods_on(self, node: Node) -> list[Pod]:
+        """Returns its own pods, and those that it got from drained nodes."""
+        pods = self._simulator.snapshot.pods_on(node.row)
+        return [pod for pod in pods if not (pod.info.terminating or pod.stays_on_its_node)]
 
     def _choose(self, pod: Pod, found: Diagnosis) -> int | None:
         rows = found.passing[self._is_fresh[found.passing]]
@@ -73,7 +91,7 @@ class Drains:
     def _drained_for(self, pod: Pod) -> Mask:
         return self.is_drained & Simulator(self._cluster).admits(pod.info.template.rules)[: len(self._table)]
 
-    def _stranded_by_a_swap(self, pods: list[Pod]) -> Stranded | None:
+    def _stranded_on_a_drained_node(self, pods: list[Pod]) -> Stranded | None:
         """Whether a drained node would take all these pods by requests, but not under their ceilings."""
         table, ours = self._table, [pod for pod in pods if pod.is_evaluated]
         if not ours or not self.is_drained.any():

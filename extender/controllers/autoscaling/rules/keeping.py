@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from extender.controllers.autoscaling.rules.annotations import Ownership, blocking, claim_of, is_foreign
+from extender.controllers.autoscaling.rules.scale_down import ScaleDown
 from extender.controllers.autoscaling.rules.scale_up import why_passive
 from extender.policy.autoscaler import AutoscalerKind
 from extender.policy.discovered import hold_key
@@ -13,8 +14,6 @@ from extender.state.cluster import Cluster
 from extender.state.node_info import NodeInfo
 from extender.state.pods import Pod
 
-# Karpenter's annotation also holds back drift, so each is lifted now and then, from a few nodes at a time.
-MAX_BLOCK_SECONDS, LIFTED_SECONDS, _LIFTED_SHARE = 24 * 3600.0, 3600.0, 0.1
 # A node that is blocked again within this time waits twice as long for its next release, up to as long.
 _FLAP_SECONDS = 1800.0
 _QUIET_SECONDS = 3600.0
@@ -27,6 +26,7 @@ class KeepReason(NamedTuple):
 
 class AnnotationChange(NamedTuple):
     node: NodeInfo
+    kind: AutoscalerKind
     is_blocked: bool
     cause: KeepReason
     is_dry: bool = False
@@ -50,38 +50,37 @@ class NodeAnnotations:
         self._cluster, self._holding = cluster, holding
         self._reported: dict[str, Ownership] = {}  # in place of the annotations, in a dry run
         self._protected: dict[str, tuple[float, float]] = {}  # by hold: when that began, and was last seen
-        self._needed_at: dict[str, float] = {}  # by node: when its pods last had nowhere to go
+        self._needed_at: dict[str, float] = {}  # by node: when it was last found to be needed
         self._released: dict[str, _Release] = {}
-        self._lifted_until: dict[str, float] = {}
 
     def changes(
-        self, verdicts: Mapping[str, str], awaited: Mapping[str, Pod], now: float
+        self, plan: ScaleDown, awaited: Mapping[str, tuple[Pod, float]], now: float
     ) -> Iterator[AnnotationChange | None]:
         """The cluster may change at each yield."""
-        policy, nodes = self._cluster.policy, self._cluster.nodes
-        kind, passive = policy.autoscaler.kind, why_passive(policy)
-        self._forget(now, is_dry=bool(passive) and kind is not AutoscalerKind.NONE)
-        for info in nodes.known():
+        autoscalers, passive = self._cluster.autoscalers, why_passive(self._cluster.policy)
+        self._forget(now, is_dry=bool(passive and autoscalers.served))
+        for info in self._cluster.nodes.known():
             yield None
-            claim = claim_of(info.annotations, self.install)
-            if claim and (why := passive or self._why_void(claim, info)):
-                yield AnnotationChange(info, False, KeepReason(why))
+            claim, kind = claim_of(info.annotations, self.install), autoscalers.kind_of(info)
+            if claim and (why := passive or self._why_void(claim, info, kind, now)):
+                yield AnnotationChange(info, claim.kind, False, KeepReason(why))
                 continue
-            if kind is AutoscalerKind.NONE or is_foreign(info.annotations, kind):
+            if kind is None or is_foreign(info.annotations, kind):
                 continue
             claim = self._reported.get(info.name) if passive else claim
             cause = self._protection_of(info, now)
-            if cause is None and (pod := awaited.get(info.name)):
+            if cause is None and info.name in awaited and not plan.verdicts.get(info.name):
+                pod, self._needed_at[info.name] = awaited[info.name][0], now
                 cause = KeepReason(f"it is new, and the pod {_name(pod)} is about to be placed", pod)
-            is_blocked, cause = (True, cause) if cause else self._by_room(info.name, verdicts, claim, now)
+            is_blocked, cause = (True, cause) if cause else self._by_room(info.name, plan, now)
             is_missing = not claim if passive else bool(blocking(info.annotations, self.install, kind, now))
             if cause and (is_missing if is_blocked else claim):
-                yield AnnotationChange(info, is_blocked, cause, bool(passive))
+                yield AnnotationChange(info, kind, is_blocked, cause, bool(passive))
 
     def made(self, change: AnnotationChange, now: float) -> None:
-        name, option = change.node.name, self._cluster.policy.autoscaler
+        name = change.node.name
         if change.is_dry and change.is_blocked:
-            self._reported[name] = Ownership(option.kind, now)
+            self._reported[name] = Ownership(change.kind, now)
         elif not change.is_blocked:
             self._reported.pop(name, None)
             if self._needed_at.pop(name, None) is not None:
@@ -94,17 +93,19 @@ class NodeAnnotations:
         quiet = max(self._cluster.policy.protection.max_hold, _QUIET_SECONDS)
         self._protected = {key: times for key, times in self._protected.items() if now - times[1] < quiet}
         self._needed_at = {name: at for name, at in self._needed_at.items() if name in names}
-        self._lifted_until = {name: until for name, until in self._lifted_until.items() if now < until}
         self._released = {
             name: each
             for name, each in self._released.items()
             if name in self._needed_at or now - each.at < _FLAP_SECONDS
         }
 
-    def _why_void(self, claim: Ownership, node: NodeInfo) -> str:
-        kind = self._cluster.policy.autoscaler.kind
+    def _why_void(self, claim: Ownership, node: NodeInfo, kind: AutoscalerKind | None, now: float) -> str:
+        if kind is None:
+            # Cluster Autoscaler deletes its status while it restarts.
+            is_over = now - self._needed_at.get(node.name, -math.inf) >= self._patience(node.name)
+            return f"{claim.kind} is no longer found" if is_over else ""
         if claim.kind is not kind:
-            return f"autoscaler.kind is now {kind}"
+            return f"its autoscaler is now {kind}"
         return "someone else has changed the annotation" if is_foreign(node.annotations, kind) else ""
 
     def _protection_of(self, info: NodeInfo, now: float) -> KeepReason | None:
@@ -123,20 +124,14 @@ class NodeAnnotations:
                     )
         return cause
 
-    def _by_room(
-        self, name: str, verdicts: Mapping[str, str], claim: Ownership | None, now: float
-    ) -> tuple[bool, KeepReason | None]:
+    def _by_room(self, name: str, plan: ScaleDown, now: float) -> tuple[bool, KeepReason | None]:
         """No cause leaves the node as it is."""
-        if claim and claim.kind is AutoscalerKind.KARPENTER and now - claim.since >= MAX_BLOCK_SECONDS:
-            places = math.ceil(_LIFTED_SHARE * self._cluster.nodes.known_count)
-            if len(self._lifted_until) < places:
-                self._lifted_until.setdefault(name, now + LIFTED_SECONDS)
-        if name in self._lifted_until:
-            return False, KeepReason("it has been kept for a day, and Karpenter may need to replace it")
-        if why := verdicts.get(name):
+        if why := plan.verdicts.get(name):
             self._needed_at[name] = now
             return True, KeepReason(why)
-        if why is None or now - self._needed_at.get(name, -math.inf) < self._patience(name):
+        if why is not None and name in plan.upgrades.turns:
+            return False, KeepReason("Karpenter may need to replace it")
+        if why is None or plan.planned_at - self._needed_at.get(name, -math.inf) < self._patience(name):
             return False, None
         return False, KeepReason("no pod of ours depends on it any longer")
 

@@ -3,51 +3,76 @@
 from collections.abc import Iterator, Mapping
 
 from extender.controllers.autoscaling.rules.backoff import ScaleUpBackoff
-from extender.controllers.autoscaling.rules.needs import Need, for_new_node
-from extender.controllers.autoscaling.rules.placeholders import Placeholder
-from extender.controllers.autoscaling.rules.request import Request, ScaleUpOutcome, allowed_nodes
+from extender.controllers.autoscaling.rules.needs import Need
+from extender.controllers.autoscaling.rules.placeholders import name_for
+from extender.controllers.autoscaling.rules.request import Request, ScaleUpOutcome, admitting
+from extender.simulation.diagnosis import rows_in
 from extender.state.cluster import Cluster
+from extender.state.nodes import Node
 from extender.state.pods import Pod
 
 # A node may still come after its placeholder is gone. This is Cluster Autoscaler's max-node-provision-time.
 _PROVISIONING_SECONDS = 900.0
+_HANDOVER_SECONDS = 10.0  # in which the plan for scale-down learns of a new node's pods
+
+
+def siblings_of(cluster: Cluster, need: Need) -> object:
+    """When this changes, the domain that was chosen for the need may be the wrong one."""
+    pod = need.pod
+    return need.key.topology_keys and (dict(cluster.groups.get(pod.group).per_zone), pod.settings.zone_cap)
 
 
 class OpenRequests:
     def __init__(self, cluster: Cluster) -> None:
         self.backoff = ScaleUpBackoff()
-        self.by_pod: dict[str, Request] = {}  # by the waiting pod's UID, the oldest first
-        self.awaited: dict[str, Pod] = {}  # by new node, a pod that is about to be placed there
+        self.by_name: dict[str, Request] = {}  # by placeholder, the oldest first
+        self.awaited: dict[str, tuple[Pod, float]] = {}  # by new node: a pod that it is for, and until when
         self._cluster = cluster
 
-    def draft(self, need: Need, avoided: frozenset[str], now: float) -> Request:
-        ready = frozenset(node.name for node in self._cluster.nodes.known() if node.ready)
-        return Request(need, avoided, ready, frozenset(pod.info.uid for pod in self._cluster.pending), now)
+    def live(self) -> list[Request]:
+        return [each for each in self.by_name.values() if each.uid]
+
+    def draft(self, need: Need, now: float) -> Request:
+        cluster, table = self._cluster, self._cluster.nodes.table
+        ready = frozenset(node.name for node in cluster.nodes.known() if node.ready)
+        admitted = map(table.nodes.at, rows_in(admitting(cluster, need.constraints)).tolist())
+        # A node that has just come, and is still empty, may yet take the pods.
+        arrivals = (node for each in self.by_name.values() if not each.outcome for node in each.new_nodes)
+        untried = {node.name for node in arrivals if not table.workload_pods[node.row]}
+        avoided = {node.name: node for node in admitted if node.name not in untried}
+        waiters = frozenset(pod.info.uid for pod in cluster.pending)
+        return Request(
+            need, name_for(cluster, need), avoided, ready, waiters, siblings_of(cluster, need), now, now
+        )
 
     def add(self, request: Request) -> None:
-        self.by_pod[request.need.pod.info.uid] = request
+        self.by_name.pop(request.name, None)
+        self.by_name[request.name] = request
 
     def clear(self) -> None:
-        self.by_pod, self.awaited = {}, {}
+        self.by_name, self.awaited = {}, {}
 
-    def follow(self, placeholders: list[Placeholder], due: Mapping[str, Pod], now: float) -> Iterator[None]:
+    def answered_by(self, node: Node, now: float) -> list[Request]:
+        """Call it as a pod is bound there."""
+        found = [each for each in self.live() if each.is_answered_by(self._cluster, node)]
+        if found:
+            self.awaited[node.name] = found[0].need.pod, now + _HANDOVER_SECONDS
+        return found
+
+    def follow(self, due: Mapping[str, Pod], now: float) -> Iterator[None]:
         """`due` has a waiting pod of each workload. The cluster may change at each yield."""
-        live = {each.pod.info.uid: each for each in placeholders if each.pod}
-        for uid in live.keys() - self.by_pod.keys():
-            self._adopt(live[uid], now)
-            yield
-        awaited: dict[str, Pod] = {}
+        self.awaited = {name: each for name, each in self.awaited.items() if now < each[1]}
         places = self._cluster.policy.autoscaler.max_placeholders  # for requests without a placeholder
-        for uid, request in reversed(list(self.by_pod.items())):
+        for name, request in reversed(list(self.by_name.items())):
             request.look(self._cluster)
             if has_helped := request.has_helped_its_workload():
                 self.backoff.note_help(request.workload)
-            if uid in live:
+            if request.uid:
                 request.active_at = now
             elif (
                 request.outcome or has_helped or now - request.active_at > _PROVISIONING_SECONDS or not places
             ):
-                self.by_pod.pop(uid, None)
+                self.by_name.pop(name, None)
                 continue
             else:
                 places -= 1
@@ -56,9 +81,10 @@ class OpenRequests:
             elif not request.outcome:
                 self._evaluate(request, now)
             if request.workload in due and not request.outcome:
-                awaited |= dict.fromkeys(request.awaited, due[request.workload])
+                self.awaited |= dict.fromkeys(
+                    request.awaited, (due[request.workload], now + _HANDOVER_SECONDS)
+                )
             yield
-        self.awaited = awaited
 
     def _evaluate(self, request: Request, now: float) -> None:
         request.evaluate(self._cluster, now)
@@ -67,16 +93,3 @@ class OpenRequests:
             self.backoff.note(
                 request.workload, nodes, now, were_taken=request.outcome is ScaleUpOutcome.TAKEN
             )
-
-    def _adopt(self, placeholder: Placeholder, now: float) -> None:
-        """One that an earlier leader made. Any usable node that it does not avoid has come since."""
-        pod = placeholder.pod
-        if pod is None or (constraints := for_new_node(pod.info)) is None:
-            return
-        avoided = placeholder.avoided(self._cluster.nodes.known())
-        usable = {node.name for node in allowed_nodes(self._cluster, constraints)}
-        request = self.draft(
-            Need(pod, constraints, placeholder.info.request, placeholder.zones), avoided, now
-        )
-        request.known -= usable - avoided
-        self.add(request)

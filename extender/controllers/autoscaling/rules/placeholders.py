@@ -9,12 +9,10 @@ The filter verb refuses every placeholder. One never runs, and so never takes th
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
-
-import orjson
 
 from extender.controllers.autoscaling.rules.annotations import FULL_PREFIX
-from extender.controllers.autoscaling.rules.needs import HOSTNAME, Need, terms_of, with_terms
+from extender.controllers.autoscaling.rules.constraints import HOSTNAME, narrowed
+from extender.controllers.autoscaling.rules.needs import Need
 from extender.policy.autoscaler import AutoscalerKind
 from extender.policy.install import install_of
 from extender.policy.pod_keys import PLACEHOLDER_KEY
@@ -22,7 +20,7 @@ from extender.state.cluster import Cluster
 from extender.state.fields import Json
 from extender.state.node_info import NodeInfo
 from extender.state.pod_info import PodInfo
-from extender.state.pods import Pod
+from extender.state.scheduling_rules import REQUIRED
 
 FOR_KEY = f"{PLACEHOLDER_KEY}-for"
 _RESTRICTED = {
@@ -32,44 +30,34 @@ _RESTRICTED = {
     "capabilities": {"drop": ["ALL"]},
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+# A sidecar would add to its size, and the chart's admission policy allows none.
+_NO_MESH_LABELS = {"sidecar.istio.io/inject": "false", "kuma.io/sidecar-injection": "disabled"}
+_NO_MESH_ANNOTATIONS = {"linkerd.io/inject": "disabled", "consul.hashicorp.com/connect-inject": "false"}
 
 
-class Placeholder(NamedTuple):
-    info: PodInfo
-    pod: Pod | None  # that it is for, unless that is gone
-    kind: AutoscalerKind  # whose form it has
-    zones: frozenset[str] | None
-    hostnames: list[str]  # that it avoids
-
-    def avoided(self, nodes: Iterable[NodeInfo]) -> frozenset[str]:
-        label, hostnames = FULL_PREFIX + self.info.labels[PLACEHOLDER_KEY], set(self.hostnames)
-        if self.kind is AutoscalerKind.KARPENTER:
-            return frozenset(node.name for node in nodes if label in node.labels)
-        return frozenset(node.name for node in nodes if _hostname(node) in hostnames)
-
-
-def name_for(install: str, pod: PodInfo) -> str:
-    """The same in every replica, so that a failover makes no twin."""
-    digest = hashlib.sha256(f"{install}\n{pod.uid}".encode()).hexdigest()[:12]
-    return f"slo-placeholder-{digest}"
+def name_for(cluster: Cluster, need: Need) -> str:
+    return f"slo-placeholder-{_digest((install_of(cluster.scheduler_name), need.pod.info.uid))}"
 
 
 def manifest(
-    cluster: Cluster, need: Need, present: Iterable[NodeInfo], image: str, owner: Mapping[str, str] | None
+    cluster: Cluster, need: Need, avoided: Iterable[NodeInfo], image: str, owner: Mapping[str, str] | None
 ) -> Json:
     """With an `owner`, Kubernetes deletes the placeholder even after an uninstall that ran no hook."""
     install, info = install_of(cluster.scheduler_name), need.pod.info
     ours: list[Json] = []
-    if need.zones is not None:
-        ours.append({"key": cluster.policy.zone_label, "operator": "In", "values": sorted(need.zones)})
-    if cluster.policy.autoscaler.kind is AutoscalerKind.KARPENTER:
+    if need.kind is AutoscalerKind.KARPENTER:
         # With NotIn, Karpenter would give the new node the label, with a value of its own choice.
         ours.append({"key": FULL_PREFIX + install, "operator": "DoesNotExist"})
-    else:
-        ours.append({"key": HOSTNAME, "operator": "NotIn", "values": sorted(map(_hostname, present))})
-    terms = [[*term["matchExpressions"], *ours] for term in terms_of(need.constraints)]
-    size = {"cpu": f"{need.size[0]}m", "memory": str(need.size[1])}
-    size |= {name: str(amount) for name, amount in info.template.other_requests}
+    elif hostnames := sorted(node.labels.get(HOSTNAME, node.name) for node in avoided):
+        ours.append({"key": HOSTNAME, "operator": "NotIn", "values": hostnames})
+    constraints, labels = narrowed(need.constraints, ours), {PLACEHOLDER_KEY: install}
+    if need.is_exclusive:
+        labels[FOR_KEY] = _digest((need.key.namespace, need.pod.workload))
+        apart = {"labelSelector": {"matchLabels": labels}, "topologyKey": HOSTNAME}
+        constraints["affinity"] = constraints.get("affinity", {}) | {"podAntiAffinity": {REQUIRED: [apart]}}
+    cpu, memory = need.size()
+    size = {"cpu": f"{cpu}m", "memory": str(memory)}
+    size |= {name: str(amount) for name, amount in need.other_requests().items()}
     container = {
         "name": "placeholder",
         "image": image,
@@ -80,9 +68,9 @@ def manifest(
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
-            "name": name_for(install, info),
-            "labels": {PLACEHOLDER_KEY: install},
-            "annotations": {FOR_KEY: f"{info.namespace}/{info.name}"},
+            "name": name_for(cluster, need),
+            "labels": labels | _NO_MESH_LABELS,
+            "annotations": {FOR_KEY: f"{info.namespace}/{info.name}"} | _NO_MESH_ANNOTATIONS,
             "ownerReferences": [{key: owner[key] for key in ("apiVersion", "kind", "name", "uid")}]
             if owner
             else [],
@@ -92,42 +80,19 @@ def manifest(
             "automountServiceAccountToken": False,
             "terminationGracePeriodSeconds": 0,
             "containers": [container],
-            **with_terms(need.constraints, terms),
+            **constraints,
         },
     }
 
 
-def placeholders_in(cluster: Cluster, namespace: str) -> list[Placeholder]:
+def placeholders_in(cluster: Cluster, namespace: str) -> list[PodInfo]:
     """This install's, the oldest first."""
-    install = install_of(cluster.scheduler_name)
+    install, pods = install_of(cluster.scheduler_name), cluster.pods_by_name.get(namespace, {}).values()
     found = [
-        pod
-        for pod in cluster.pods_by_name.get(namespace, {}).values()
-        if pod.info.labels.get(PLACEHOLDER_KEY) == install and not pod.info.terminating
+        pod for pod in pods if pod.info.labels.get(PLACEHOLDER_KEY) == install and not pod.info.terminating
     ]
-    return [_read(cluster, pod.info, install) for pod in sorted(found, key=lambda pod: pod.stage_since)]
+    return [pod.info for pod in sorted(found, key=lambda pod: pod.stage_since)]
 
 
-def _read(cluster: Cluster, info: PodInfo, install: str) -> Placeholder:
-    namespace, _, name = info.annotations.get(FOR_KEY, "").partition("/")
-    pod = cluster.pods_by_name.get(namespace, {}).get(name)
-    rules = [
-        rule
-        for term in terms_of(orjson.loads(info.template.rules.written))[:1]
-        for rule in term.get("matchExpressions", ())
-    ]
-    # An admission webhook may have added rules, but ours are the last of their keys.
-    by_key = {rule["key"]: rule.get("values", []) for rule in rules}
-    zones = by_key.get(cluster.policy.zone_label)
-    is_limited = pod and zones and (pod.settings.zone_cap or pod.info.claims)
-    return Placeholder(
-        info,
-        pod if pod and name_for(install, pod.info) == info.name else None,
-        AutoscalerKind.CLUSTER_AUTOSCALER if HOSTNAME in by_key else AutoscalerKind.KARPENTER,
-        frozenset(zones or ()) if is_limited else None,
-        by_key.get(HOSTNAME, []),
-    )
-
-
-def _hostname(node: NodeInfo) -> str:
-    return node.labels.get(HOSTNAME, node.name)
+def _digest(identity: object) -> str:
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:12]

@@ -3,18 +3,17 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
-import numpy as np
-
 from extender.controllers.autoscaling.rules.backoff import key_of
-from extender.controllers.autoscaling.rules.needs import Need, admitting, ignoring_taints
+from extender.controllers.autoscaling.rules.constraints import ignoring_taints
+from extender.controllers.autoscaling.rules.needs import RETRY_SECONDS, Need
 from extender.simulation.simulator import Simulator
 from extender.state.cluster import Cluster
 from extender.state.fields import Json
+from extender.state.node_columns import Mask
 from extender.state.node_info import NodeInfo
 from extender.state.nodes import Node
+from extender.state.scheduling_rules import read_rules
 
-# kube-scheduler's longest back-off is 10 s.
-_LANDING_SECONDS = 15.0
 # For a new node's first sample, its start-up taints and its device plugins.
 START_UP_SECONDS = 300.0
 
@@ -26,18 +25,21 @@ class ScaleUpOutcome(Enum):
     OUTDATED = "a node that was there before now takes it"
 
 
-def allowed_nodes(cluster: Cluster, constraints: Json) -> list[NodeInfo]:
-    is_allowed = admitting(cluster, constraints) & (cluster.nodes.table.allocatable[0] > 0)
-    return [info for row in np.flatnonzero(is_allowed).tolist() if (info := cluster.nodes.at(row).info)]
+def admitting(cluster: Cluster, constraints: Json) -> Mask:
+    return Simulator(cluster).admits(read_rules(constraints))
 
 
 @dataclass(eq=False)
 class Request:
     need: Need
-    avoided: frozenset[str]  # the nodes that its placeholder does not fit
+    name: str  # of its placeholder
+    avoided: dict[str, NodeInfo]  # the nodes that its placeholder does not fit
     known: frozenset[str]  # those that were Ready when it was made
     waiters: frozenset[str]  # the UIDs of the pods that waited then
+    siblings: object  # what its domain was chosen by
+    made_at: float
     active_at: float  # when it last had a placeholder
+    uid: str = ""  # of its placeholder, while it has one
     outcome: ScaleUpOutcome | None = None
     arrivals: list[Node] = field(default_factory=list)  # Ready, of the right kind, and not avoided
     awaited: frozenset[str] = frozenset()  # those of them whose taints let the pod in
@@ -52,20 +54,23 @@ class Request:
     def new_nodes(self) -> list[Node]:
         return [node for node in self.arrivals if node.name not in self.known]
 
+    def is_answered_by(self, cluster: Cluster, node: Node) -> bool:
+        """Whether the autoscaler may be counting on this node for the placeholder."""
+        return node.name not in self.avoided and bool(admitting(cluster, self.need.constraints)[node.row])
+
     def has_helped_its_workload(self) -> bool:
         return any(pod.info.node and key_of(pod) == self.workload for n in self.new_nodes for pod in n.pods)
 
     def look(self, cluster: Cluster) -> None:
-        nodes, need = cluster.nodes, self.need
+        nodes, constraints = cluster.nodes, self.need.constraints
         is_allowed, matches = (
-            admitting(cluster, need.constraints),
-            admitting(cluster, ignoring_taints(need.constraints)),
+            admitting(cluster, constraints),
+            admitting(cluster, ignoring_taints(constraints)),
         )
         self.arrivals = [
             node
             for node in (nodes.at(nodes.row_of[name]) for name in nodes.row_of.keys() - self.avoided)
             if node.info and node.info.ready and matches[node.row]
-            if need.zones is None or nodes.topology.zone_names[node.zone] in need.zones
             # A new node whose taint keeps every pod off would have the autoscaler add one after another.
             if is_allowed[node.row] or not (node.name in self.known or nodes.table.workload_pods[node.row])
         ]
@@ -87,9 +92,7 @@ class Request:
             for node in self.arrivals
             if node.name in self.awaited and is_fresh[node.row] and (fits[node.row] or is_in_use[node.row])
         }
-        have_settled = all(
-            now - self._usable_at.get(name, now) >= _LANDING_SECONDS for name in self._arrived_at
-        )
+        have_settled = all(now - self._usable_at.get(name, now) >= RETRY_SECONDS for name in self._arrived_at)
         if have_settled or now - min(self._arrived_at.values()) >= START_UP_SECONDS:
             self.outcome = self._outcome(cluster)
 

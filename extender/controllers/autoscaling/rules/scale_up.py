@@ -1,34 +1,35 @@
 """Which placeholders to create and remove."""
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from extender.controllers.autoscaling.rules.annotations import FULL_PREFIX
+from extender.controllers.autoscaling.rules.asking import Asking, Pause
 from extender.controllers.autoscaling.rules.backoff import key_of
-from extender.controllers.autoscaling.rules.needs import Needs
-from extender.controllers.autoscaling.rules.open_requests import OpenRequests
-from extender.controllers.autoscaling.rules.placeholders import Placeholder, placeholders_in
-from extender.controllers.autoscaling.rules.request import Request, allowed_nodes
+from extender.controllers.autoscaling.rules.needs import Attempt, Queue, QueueKey, Refusals, queues_of
+from extender.controllers.autoscaling.rules.open_requests import OpenRequests, siblings_of
+from extender.controllers.autoscaling.rules.placeholders import placeholders_in
+from extender.controllers.autoscaling.rules.request import Request
+from extender.controllers.autoscaling.rules.scale_down import ScaleDown
 from extender.placement.waiting import WaitingPods
 from extender.policy.autoscaler import AutoscalerKind
 from extender.policy.document import Policy
 from extender.policy.install import install_of
+from extender.simulation.diagnosis import rows_in
 from extender.state.cluster import Cluster
-from extender.state.node_info import NodeInfo
+from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod
+from extender.wording import duration
 
 _LABELS_KEPT_SECONDS = 10.0  # so that they outlast the gap between two rounds
-
-
-class Create(NamedTuple):
-    request: Request
-    present: list[NodeInfo]
+_UNANSWERED_SECONDS = 300.0
+# Both autoscalers decide within 10 s. A smaller placeholder then fits the node that is on its way, if any.
+_DECISION_SECONDS = 20.0
 
 
 class Remove(NamedTuple):
-    placeholder: Placeholder
+    placeholder: PodInfo
     why: str
 
 
@@ -37,13 +38,7 @@ class Label(NamedTuple):
     is_full: bool
 
 
-class Pause(NamedTuple):
-    pod: Pod
-    why: str
-    until: float
-
-
-Change = Create | Remove | Label | Pause
+Change = Request | Remove | Label | Pause
 
 
 def why_passive(policy: Policy) -> str:
@@ -56,10 +51,11 @@ def why_passive(policy: Policy) -> str:
 
 
 class ScaleUp:
-    def __init__(self, cluster: Cluster, waiting: WaitingPods, namespace: str) -> None:
+    def __init__(self, cluster: Cluster, waiting: WaitingPods, scale_down: ScaleDown, namespace: str) -> None:
         self.namespace, self.label = namespace, FULL_PREFIX + install_of(cluster.scheduler_name)
         self.requests = OpenRequests(cluster)
-        self._cluster, self._needs = cluster, Needs(cluster, waiting)
+        self._cluster, self._refusals, self._scale_down = cluster, Refusals(cluster, waiting), scale_down
+        self._attempts: dict[QueueKey, Attempt] = {}
         self._labels_needed_at = -math.inf
 
     def plan(self, now: float) -> Iterator[Change | None]:
@@ -67,94 +63,109 @@ class ScaleUp:
         cluster, policy = self._cluster, self._cluster.policy
         placeholders, passive = placeholders_in(cluster, self.namespace), why_passive(policy)
         self.requests.backoff.expire(now)
-        if passive:
+        if why := passive or ("" if cluster.autoscalers.served else "no autoscaler is found"):
             self.requests.clear()
-            yield from (Remove(each, passive) for each in placeholders)
+            yield from (Remove(each, why) for each in placeholders)
             yield from self._unlabel()
             placeholders = []
         if policy.autoscaler.kind is AutoscalerKind.NONE:
             self.requests.backoff.records = {}
+        if not cluster.autoscalers.served:
             return
-        due: list[Pod] = []
+        for request in self.requests.live():
+            request.uid *= request.uid in cluster.pods
+        due = [pod for pod in self._scale_down.displaced if pod.info.uid in cluster.pods]
         for pod in list(cluster.pending):
-            due += [pod] if self._needs.has_waited(pod, now) else []
+            due += [pod] if self._refusals.has_waited(pod, now) else []
             yield None
-        yield from self.requests.follow(placeholders, {key_of(pod): pod for pod in due}, now)
-        kept = 0
+        yield from self.requests.follow({key_of(pod): pod for pod in due}, now)
+        removals, wanted = list[Remove](), set(due)
         for each in placeholders:
-            why = self._why_remove(each, kept, now)
-            kept += not why
-            yield Remove(each, why) if why else None
-        if kept < len(placeholders):
+            why = self._why_remove(each, wanted, placeholders.index(each) - len(removals), now)
+            removals += [Remove(each, why)] if why else []
+        if removals:
+            yield from removals
             return  # their names and places are free once the watch shows them gone
         labelled: set[str] = set()
-        for each in placeholders:
-            if each.pod and (request := self.requests.by_pod.get(each.pod.info.uid)):
-                yield from self._label(request, labelled, now)
+        for request in self.requests.live():
+            yield from self._label(request, labelled, now)
         for change in self._ask(due, placeholders, now) if cluster.node_load.has_source(now) else ():
-            if isinstance(change, Create) and not passive:
-                yield from self._label(change.request, labelled, now)
+            if isinstance(change, Request) and not passive:
+                yield from self._label(change, labelled, now)
             yield change
         if not passive and now - self._labels_needed_at >= _LABELS_KEPT_SECONDS:
             yield from self._unlabel()
 
-    def _why_remove(self, placeholder: Placeholder, older: int, now: float) -> str:
-        pod, option = placeholder.pod, self._cluster.policy.autoscaler
-        if pod is None or pod not in self._cluster.pending or pod.info.uid not in self.requests.by_pod:
-            return f"the pod was placed on {pod.info.node}" if pod and pod.info.node else "the pod is gone"
-        if placeholder.info.node:
-            return "it was bound without the extender"
-        if placeholder.kind is not option.kind:
-            return f"autoscaler.kind is now {option.kind}"
-        if outcome := self.requests.by_pod[pod.info.uid].outcome:
-            return outcome.value
-        if older >= option.max_placeholders:
-            return "there are more than autoscaler.maxPlaceholders"
-        if (room := self._needs.room_per_zone(pod, now)) is None:
-            return ""
-        # The last of its group need no longer leave some zones to its siblings.
-        is_last = not any(each.group == pod.group and each is not pod for each in self._cluster.pending)
-        zones = placeholder.zones or frozenset()
-        is_right = zones == room.keys() if is_last else zones <= room.keys()
-        return "" if zones and is_right else "the zones that are open to the pod have changed"
+    def is_wanted(self, pod: Pod) -> bool:
+        return pod in self._cluster.pending or pod in self._scale_down.displaced
 
-    def _ask(self, due: list[Pod], placeholders: list[Placeholder], now: float) -> Iterator[Change | None]:
-        cluster, served, paused = self._cluster, {each.pod for each in placeholders}, set()
-        room = cluster.policy.autoscaler.max_placeholders - len(placeholders)
-        due = [pod for pod in due if pod not in served]
-        due.sort(key=lambda pod: (-pod.info.priority, pod.stage_since, pod.info.name))
-        sharers = Counter(pod.group or pod for pod in due)
-        claimed: defaultdict[object, Counter[str]] = defaultdict(Counter)
-        for each in placeholders:
-            claimed[each.pod and (each.pod.group or each.pod)].update(each.zones or ())
+    def _why_remove(self, placeholder: PodInfo, due: set[Pod], older: int, now: float) -> str:
+        cluster, request = self._cluster, self.requests.by_name.get(placeholder.name)
+        if request is None or request.uid != placeholder.uid:
+            return "it is left from an earlier request"
+        need = request.need
+        if pod := next((each for each in need.pods if each not in due), None):
+            if pod.info.uid not in cluster.pods:
+                return "the pod is gone"
+            return f"the pod has a place on {pod.info.node}" if pod.info.node else "the pod no longer waits"
+        if placeholder.node:
+            return "it was bound without the extender"
+        if need.kind not in cluster.autoscalers.served:
+            return f"the autoscaler is no longer {need.kind}"
+        if request.outcome:
+            return request.outcome.value
+        if older >= cluster.policy.autoscaler.max_placeholders:
+            return "there are more than autoscaler.maxPlaceholders"
+        if request.siblings != siblings_of(cluster, need):
+            return "the zones that are open to the pod have changed"
+        may_cut = need.is_oversized and not need.attempt.is_cut
+        patience = (
+            max(2 * cluster.policy.autoscaler.after, _DECISION_SECONDS) if may_cut else _UNANSWERED_SECONDS
+        )
+        if request.arrivals or now - request.made_at < patience:
+            return ""
+        self._attempts[need.key] = Attempt(need.attempt.number + (not may_cut), may_cut)
+        return f"no node came in {duration(patience)}"
+
+    def _ask(self, due: list[Pod], placeholders: list[PodInfo], now: float) -> Iterator[Change | None]:
+        live = {request.need: request for request in self.requests.live()}
+        served, unserved = {pod for need in live for pod in need.pods}, []
+        paused: set[str] = set()
         for pod in due:
-            yield None
-            group, workload = pod.group or pod, key_of(pod)
-            sharers[group] -= 1
-            if room <= 0:
-                return
-            if pod not in cluster.pending or workload in paused:
+            if pod in served or (pod.counted_row is not None and not pod.info.node) or key_of(pod) in paused:
                 continue
-            need = self._needs.need_of(pod, now, claimed[group], min(sharers[group] + 1, room))
-            if need and (pause := self.requests.backoff.pause_of(workload)):
-                paused.add(workload)
+            if pause := self.requests.backoff.pause_of(key_of(pod)):
+                paused.add(key_of(pod))
                 yield Pause(pod, *pause)
-            elif need:
-                present = allowed_nodes(cluster, need.constraints)
-                avoided = frozenset(node.name for node in present)
-                # A node that has just come may yet take this pod.
-                if avoided and avoided.isdisjoint(self.requests.awaited):
-                    claimed[group].update(need.zones or ())
-                    room -= 1
-                    yield Create(self.requests.draft(need, avoided, now), present)
+            else:
+                unserved.append(pod)
+        queues: dict[QueueKey, Queue] = {}
+        yield from queues_of(self._cluster, unserved, queues)
+        keys = queues.keys() | {need.key for need in live}
+        self._attempts = {key: each for key, each in self._attempts.items() if key in keys}
+        outdated = self._scale_down.upgrades.outdated
+        asking = Asking(self._cluster, self._refusals, list(live), self._attempts, outdated, now)
+        yield from asking.plan(list(queues.values()))
+        for need in asking.needs:
+            yield self.requests.draft(need, now)
+        if asking.gives_way:
+            name, why = live[asking.gives_way].name, "another pool or team has fewer placeholders"
+            yield from (Remove(each, why) for each in placeholders if each.name == name)
 
     def _label(self, request: Request, labelled: set[str], now: float) -> list[Label]:
-        if self._cluster.policy.autoscaler.kind is not AutoscalerKind.KARPENTER:
+        """Only a node with room for the placeholder's requests needs the label."""
+        if request.need.kind is not AutoscalerKind.KARPENTER:
             return []
-        self._labels_needed_at, names = now, sorted(request.avoided - labelled)
+        self._labels_needed_at, table = now, self._cluster.nodes.table
+        has_room = (request.need.size() <= (table.allocatable - table.requested).T).all(axis=1)
+        is_bare = table.nodes.exists & (table.nodes.label(self.label).of_row == 0)
+        names = {table.nodes.at(row).name for row in rows_in(has_room & is_bare).tolist()}
+        names = names & request.avoided.keys() - labelled
         labelled.update(names)
-        nodes = (node.info for name in names if (node := self._cluster.nodes.get(name)))
-        return [Label(info.name, True) for info in nodes if info and self.label not in info.labels]
+        return [Label(name, True) for name in sorted(names)]
 
     def _unlabel(self) -> list[Label]:
-        return [Label(node.name, False) for node in self._cluster.nodes.known() if self.label in node.labels]
+        nodes = self._cluster.nodes.table.nodes
+        return [
+            Label(nodes.at(row).name, False) for row in rows_in(nodes.label(self.label).of_row > 0).tolist()
+        ]
