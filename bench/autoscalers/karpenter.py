@@ -20,6 +20,9 @@ def _one_of(key: str, *values: str) -> Json:
     return {"key": key, "operator": "In", "values": list(values)}
 
 
+_ON_DEMAND = _one_of("karpenter.sh/capacity-type", "on-demand")
+
+
 def definitions_in(folder: Path) -> list[Path]:
     return list({each.name: each for each in sorted(folder.glob("**/crds/karpenter.*.yaml"))}.values())
 
@@ -39,7 +42,7 @@ class KarpenterSite(LabSite):
         }
         node_class["spec"] = {"nodeRegistrationDelay": f"{self.pool.boot_seconds:.0f}s"}
         self.api.request("POST", "/apis/karpenter.kwok.sh/v1alpha1/kwoknodeclasses", node_class)
-        template = {"spec": {"nodeClassRef": _NODE_CLASS, "requirements": [_one_of(_GENERATION, "1")]}}
+        template = {"spec": {"nodeClassRef": _NODE_CLASS, "requirements": [_ON_DEMAND, _one_of(_GENERATION, "1")]}}
         disruption = {"consolidateAfter": "0s", "budgets": [{"nodes": "0"}]}
         pool = self._create("NodePool", {"name": "default"}, {"template": template, "disruption": disruption})
         owner = {
@@ -72,7 +75,7 @@ class KarpenterSite(LabSite):
         self._change_pool({"disruption": {"budgets": [{"nodes": "100%"}]}})
 
     def drift(self) -> None:
-        self._change_pool({"template": {"spec": {"requirements": [_one_of(_GENERATION, "2")]}}})
+        self._change_pool({"template": {"spec": {"requirements": [_ON_DEMAND, _one_of(_GENERATION, "2")]}}})
 
     def _change_pool(self, spec: Json) -> None:
         self.api.request("PATCH", f"{_API}/nodepools/default", {"spec": spec})
@@ -82,10 +85,9 @@ class KarpenterSite(LabSite):
         return self.api.request("POST", f"{_API}/{kind.lower()}s", body)
 
     def _instance_type(self, cores: int) -> Json:
-        on_demand = _one_of("karpenter.sh/capacity-type", "on-demand")
         # Each later zone is a little dearer, so that Karpenter takes the first unless it is told otherwise.
         offerings = [
-            {"Price": cores * (1 + index / 100), "Requirements": [on_demand, _one_of(ZONE_LABEL, zone)]}
+            {"Price": cores * (1 + index / 100), "Requirements": [_ON_DEMAND, _one_of(ZONE_LABEL, zone)]}
             for index, zone in enumerate(self.pool.zones)
         ]
         return {

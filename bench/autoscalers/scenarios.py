@@ -142,12 +142,12 @@ async def safe_swap(run: Watcher) -> Expectations:
 
 async def upgrade(run: Watcher, expire_after: str = "") -> Expectations:
     await _start(run, Pool(first_nodes_expire=expire_after or "Never"), [("a", 4)] * 2, 6, **_HUNGRY)
-    old = set(map(name_of, run.site.nodes()))
+    old = {pod["spec"]["nodeName"] for pod in run.pods()}
     if not expire_after:
         run.site.drift()
     is_done = await run.until(lambda: old.isdisjoint(map(name_of, run.site.nodes())), _LIMIT_SECONDS)
     return await _settle(run, 6) | {
-        "both nodes are replaced": is_done and len(run.added) == 2,
+        "both nodes are replaced": is_done and len(run.site.nodes()) == 2,
         "the room is there first": run.longest_wait < Pool().boot_seconds,
         "no pod is evicted twice": not run.repeated_evictions,
     }

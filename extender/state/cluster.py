@@ -18,7 +18,7 @@ from extender.state.node_info import NodeInfo
 from extender.state.node_load import NodeLoad
 from extender.state.pod_cache import PodCache
 from extender.state.pod_info import PodInfo
-from extender.state.pods import Pod, ProfileKey, WorkloadKey
+from extender.state.pods import Pod, ProfileKey
 from extender.state.predecessors import Predecessors
 from extender.state.reclassification import Reclassification
 from extender.state.samples import PodSample
@@ -255,9 +255,6 @@ class Cluster(PodCache):
         for key in sorted(running, key=lambda key: running[key][0].stage_since):
             self.estimates.learn(key, running[key], now)
         self.refresh_estimates({key.workload for key in running})
-
-    def workloads(self) -> list[WorkloadKey]:
-        return list(self._by_workload)
 
     def zone_cap(self, cap: ZoneCap, group_size: int) -> int:
         return cap.limit(group_size, self.outages.widening(cap, self.policy))

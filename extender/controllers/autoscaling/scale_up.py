@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
+from urllib.parse import quote
 
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
@@ -18,7 +19,6 @@ from extender.kube.actions import ActionRecorder
 from extender.kube.client import KubeClient
 from extender.kube.errors import ApiError, KubeError
 from extender.kube.events import Reference, reference_to
-from extender.kube.nodes import edit_node
 from extender.kube.paths import object_path
 from extender.kube.store import Store, StoredSection
 from extender.quantity import format_time
@@ -124,7 +124,7 @@ class ScaleUpController(Writer[Change]):
                 return await self._label(change)
             case Remove():
                 return await self._remove(change)
-            case Request() if all(map(self._rules.is_wanted, change.need.pods)):
+            case Request() if self._rules.is_still_needed(change, self.clock.now()):
                 async with self._writing:
                     return await self._create(change)
         return None
@@ -133,8 +133,10 @@ class ScaleUpController(Writer[Change]):
         label = self._rules.label
         patch = {"metadata": {"labels": {label: "true" if change.is_full else None}}}
         try:
-            await edit_node(self._kube, change.node, lambda _: patch)
+            await self._kube.patch(f"/api/v1/nodes/{quote(change.node, safe='')}", patch)
         except KubeError as error:
+            if isinstance(error, ApiError) and error.status == 404:
+                return lambda: True
             # A placeholder that a present node takes would ask for nothing.
             for each in self.changes:
                 if isinstance(each, Request):

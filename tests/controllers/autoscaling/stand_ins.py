@@ -176,6 +176,7 @@ class ClusterAutoscaler(StandIn):
             is_underused = sum(map(request_of, self.cluster.pods_on(name_of(node)))) < 500 * cores_of(node)
             if (
                 self._may_remove(node)
+                and "karpenter.sh/nodepool" not in node["metadata"]["labels"]
                 and is_underused
                 and all(self._pack(p, rest) for p in pods if not is_daemon(p))
             ):

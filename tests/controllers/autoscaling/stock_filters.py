@@ -40,6 +40,12 @@ def _ports(pod):
     return {port["hostPort"] for port in pod["spec"]["containers"][0].get("ports", ())}
 
 
+def _listed_resources(pod, packing):
+    """One that no node lists is served through DRA, here on every node."""
+    names = pod["spec"]["containers"][0]["resources"]["requests"]
+    return [name for name in names if any(name in node["status"]["allocatable"] for node, _ in packing)]
+
+
 def stock_fit(pod, node, residents, packing):
     """`packing` has every node with its pods, this one included."""
     spec, labels = pod["spec"], node["metadata"]["labels"]
@@ -55,6 +61,7 @@ def stock_fit(pod, node, residents, packing):
         and any(
             all(_holds(rule, labels) for rule in term.get("matchExpressions", ())) for term in node_terms(pod)
         )
+        and all(name in node["status"]["allocatable"] for name in _listed_resources(pod, packing))
         and not any(_ports(pod) & _ports(each) for each in residents)
         and all(map(beside, affinity.get("podAffinity", {}).get(REQUIRED, ())))
         and not any(map(beside, affinity.get("podAntiAffinity", {}).get(REQUIRED, ())))

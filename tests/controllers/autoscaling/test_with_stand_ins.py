@@ -242,6 +242,38 @@ async def test_a_wrong_estimate_is_named_as_the_reason_for_no_more_nodes(stand_i
     cluster = hot(stand_in)
     async with cluster.scaling():
         cluster.deploy("typo", 3, uses={"cpu": "600m"}, annotations={"slo-extender.io/estimate-cpu": "2900m"})
-        await seconds_until(lambda: cluster.events("ScaleUpPaused"), limit=5 * MINUTE)
+        await seconds_until(lambda: cluster.events("ScaleUpPaused"), limit=7 * MINUTE)
     assert "uses less than half of its stated estimate" in cluster.events("ScaleUpPaused")[0]
     assert len(cluster.autoscaler.added) == 1
+
+
+@in_virtual_time
+async def test_nodes_that_could_not_hold_the_pod_are_no_answer(stand_in):
+    cluster, gpu = ScaledCluster(stand_in), {"example.com/gpu": "1"}
+    cluster.add_node("a1", 80, allocatable=gpu)
+    async with cluster.serving():
+        cluster.deploy("train", limits=gpu)
+        for name in ("a2", "a3"):
+            await seconds_until(cluster.placeholders, limit=MINUTE)
+            cluster.add_node(name, 5)
+            await asyncio.sleep(40)
+    assert (len(cluster.events("ScaleUpRequested")), cluster.events("ScaleUpPaused")) == (1, [])
+
+
+@in_virtual_time
+async def test_an_idle_node_in_a_zone_at_the_cap_says_nothing_against_an_estimate(stand_in):
+    cluster = ScaledCluster(stand_in, "ab")
+    cluster.add_node("a1", 5)
+    async with cluster.scaling():
+        cluster.deploy("pay", 4, labels=capped(2), annotations={"slo-extender.io/estimate-cpu": "300m"})
+        await seconds_until(lambda: cluster.autoscaler.added, limit=MINUTE)
+
+
+@in_virtual_time
+async def test_an_unproven_estimate_buys_no_more_nodes_than_the_requests_would(stand_in):
+    cluster = hot(stand_in)
+    async with cluster.scaling():
+        stated = {"slo-extender.io/estimate-cpu": "1800m"}
+        cluster.deploy("padded", 6, cpu="900m", uses={"cpu": "50m"}, annotations=stated)
+        await seconds_until(lambda: not cluster.waiting(), limit=8 * MINUTE)
+    assert len(cluster.autoscaler.added) == 3

@@ -1,8 +1,9 @@
 """Shares the placeholders between the waiting pods, so that no team and no pool keeps them all."""
 
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Hashable, Iterator
 from functools import cached_property
+from operator import truediv
 from typing import NamedTuple
 
 from extender.controllers.autoscaling.rules.needs import (
@@ -11,7 +12,6 @@ from extender.controllers.autoscaling.rules.needs import (
     Queue,
     QueueKey,
     Refusals,
-    equivalence_class,
     idle_for_an_estimate,
 )
 from extender.controllers.autoscaling.rules.new_nodes import NewNodes
@@ -34,7 +34,7 @@ class Asking:
         cluster: Cluster,
         refusals: Refusals,
         asked: list[Need],
-        attempts: dict[QueueKey, Attempt],
+        attempts: dict[Hashable, Attempt],
         outdated: frozenset[str],
         now: float,
     ) -> None:
@@ -75,7 +75,7 @@ class Asking:
 
     def _rank(self, key: QueueKey, pod: Pod, holders: "_Holders") -> tuple[int, int, int]:
         held = holders.by_namespace[key.namespace] + holders.by_pool[key.pool]
-        return held, self._attempts.get(key, Attempt()).number, -pod.info.priority
+        return held, self._attempts.get(key.asker, Attempt()).number, -pod.info.priority
 
     def _draft(self, queue: Queue) -> Generator[Pause | None, None, Need | None]:
         """Empties the queue if no new node would help any of its pods."""
@@ -83,25 +83,27 @@ class Asking:
             yield None
             pod = queue.pods[0]
             if (rows := self._refusals.refusing_nodes(pod, self._now)) is None:
-                queue.pods = [
-                    each for each in queue.pods if equivalence_class(each) != equivalence_class(pod)
-                ]
-            elif queue.key.is_unproven and not pod.info.node and (yield from self._awaits_proof(pod)):
+                queue.drop_first()
+            elif queue.key.is_unproven and not pod.info.node and (yield from self._awaits_proof(queue)):
                 queue.pods = []
             elif need := (
-                yield from self._new_nodes.draft(queue, rows, self._attempts.get(queue.key, Attempt()))
+                yield from self._new_nodes.draft(queue, rows, self._attempts.get(queue.key.asker, Attempt()))
             ):
                 self._rows[need] = rows
                 return need
         return None
 
-    def _awaits_proof(self, pod: Pod) -> Generator[Pause, None, bool]:
-        """A stated estimate buys one node, and the next only once that one is really used."""
-        keys = [need.key for need in self._asked + self.needs]
-        if any(key.is_unproven and key.namespace == pod.info.namespace for key in keys):
+    def _awaits_proof(self, queue: Queue) -> Generator[Pause, None, bool]:
+        """Stated estimates buy the nodes that would be needed without them, and more once those are used."""
+        pod, served = (
+            queue.pods[0],
+            sum(len(each.pods) for each in self._asked + self.needs if each.key == queue.key),
+        )
+        believed = min(map(truediv, pod.expected.unstated_estimate, pod.estimate))
+        if served >= believed * (served + len(queue.pods)):
             return True
         idle = idle_for_an_estimate(self._cluster, pod, self._now)
-        if idle and idle.usage and self._now >= idle.flight_until:
+        if idle and idle.usage and self._now >= (idle.started_at or self._now) + idle.settings.warm_up:
             yield Pause(
                 pod,
                 f"{idle.info.name} uses less than half of its stated estimate, and leaves {idle.info.node} "

@@ -6,6 +6,7 @@ from extender.state.fields import Json
 from extender.state.scheduling_rules import REQUIRED, SchedulingRules
 
 HOSTNAME = "kubernetes.io/hostname"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 
 def for_new_node(rules: SchedulingRules) -> Json | None:

@@ -32,6 +32,7 @@ class Drains:
         self._table, self._is_fresh = self._simulator.snapshot.table, self._simulator.snapshot.is_fresh(now)
         self.is_usable = np.zeros(len(self._table), np.bool_)  # by row: it stays, and may be given pods
         self.preference = np.zeros(len(self._table))  # by row: the highest is given pods first
+        self.goes_first = np.zeros(len(self._table), np.bool_)  # by row: it is empty, and about to be offered
         self.is_drained = np.zeros(len(self._table), np.bool_)
         self.left: list[Placement] = []  # by the last drain
 
@@ -41,8 +42,8 @@ class Drains:
         Where the stock filters would stop the autoscaler, the node stays, and `left` has the pods that do so.
         """
         snapshot, stranded, self.left = self._simulator.snapshot, None, []
-        mark, pods = snapshot.mark(), []
-        for placed in self._simulator.drain([node.row], self._now, among=self.is_usable, choose=self._choose):
+        mark, pods, among = snapshot.mark(), [], self.is_usable & ~self.goes_first
+        for placed in self._simulator.drain([node.row], self._now, among=among, choose=self._choose):
             pods += [placed.pod] if placed else []
             if placed and placed.row is None:
                 self.left.append(placed)

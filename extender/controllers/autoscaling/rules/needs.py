@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -21,13 +22,15 @@ from extender.simulation.simulator import Simulator
 from extender.state.cluster import Cluster
 from extender.state.fields import Amounts, Json
 from extender.state.node_info import NodeInfo
-from extender.state.pods import Pod, replacement_estimate, usage_of
+from extender.state.pods import Pod, replacement_estimate
 from extender.state.table import Rows
 
 # One broken kubelet must not stop a large cluster from growing.
 _STALE_SHARE = 0.1
 # In which the scheduler tries a waiting pod on a new node. Its longest back-off is 10 s.
 RETRY_SECONDS = 15.0
+# For a new node's first sample, its start-up taints and its device plugins.
+START_UP_SECONDS = 300.0
 # An autoscaler's idea of a new node may be a little smaller than the real one.
 _LARGEST_SHARE = 0.95
 
@@ -39,6 +42,11 @@ class QueueKey(NamedTuple):
     pool: tuple[bytes, tuple[str, ...]]  # what selects nodes: constraints, and resources such as GPUs
     topology_keys: tuple[str, ...]
     is_unproven: bool
+
+    @property
+    def asker(self) -> Hashable:
+        """What stays the same while its pods are measured."""
+        return self.namespace, self.pool
 
 
 class Attempt(NamedTuple):
@@ -101,16 +109,25 @@ class Queue:
     key: QueueKey
     constraints: Json
     pods: list[Pod] = field(default_factory=list)  # that have no node planned, the most urgent first
+    _dropped: set[Hashable] = field(default_factory=set)
+
+    def drop_first(self) -> None:
+        """No node would help it, or any pod like it."""
+        self._dropped.add(equivalence_class(self.pods[0]))
+        alike = takewhile(lambda pod: equivalence_class(pod) in self._dropped, self.pods)
+        del self.pods[: len(list(alike))]
 
 
-def queues_of(cluster: Cluster, pods: list[Pod], into: dict[QueueKey, Queue]) -> Iterator[None]:
+def queues_of(cluster: Cluster, pods: list[Pod], into: dict[QueueKey, Queue], now: float) -> Iterator[None]:
     known: dict[Hashable, Queue | None] = {}
     for pod in sorted(pods, key=lambda pod: (-pod.info.priority, pod.stage_since, pod.info.name)):
         if (alike := equivalence_class(pod)) not in known:
             known[alike], template = None, pod.info.template
             if not pod.info.over_limit and (constraints := for_new_node(template.rules)) is not None:
                 pool = orjson.dumps(constraints), tuple(name for name, _ in template.other_requests)
-                key = QueueKey(pod.info.namespace, pool, topology_keys(cluster, pod), is_unproven(pod))
+                key = QueueKey(
+                    pod.info.namespace, pool, topology_keys(cluster, pod), is_unproven(cluster, pod, now)
+                )
                 known[alike] = into.setdefault(key, Queue(key, constraints))
         if queue := known[alike]:
             queue.pods.append(pod)
@@ -121,23 +138,35 @@ def equivalence_class(pod: Pod) -> Hashable:
     info = pod.info
     if info.claims or info.node:
         return info.uid
-    return info.namespace, id(info.labels), info.template, info.request, pod.estimate, pod.profile_key
+    labels = id(info.labels) if info.template.rules.depends_on_pods else None
+    return (
+        info.namespace,
+        labels,
+        info.template,
+        info.request,
+        pod.estimate,
+        pod.profile_key,
+        id(pod.settings),
+    )
 
 
-def is_unproven(pod: Pod) -> bool:
-    """Whether it states an estimate of more than twice what it requests, and what it was seen to use."""
-    known = np.maximum(pod.expected.unstated_estimate, usage_of(pod) if pod.usage else 0)
-    return bool((pod.estimate > 2 * known).any())
+def is_unproven(cluster: Cluster, pod: Pod, now: float) -> bool:
+    """Whether its stated estimate raises what it counts for, and its like were not seen to use half."""
+    usage = pod.usage or (
+        cluster.estimates.last_usage(pod.profile_key, now) if pod.profile_key else (None, None)
+    )
+    figures = zip(pod.estimate, pod.expected.unstated_estimate, usage, strict=True)
+    return any(stated > max(unstated, 2 * (used or 0)) for stated, unstated, used in figures)
 
 
 def idle_for_an_estimate(cluster: Cluster, pod: Pod, now: float) -> Pod | None:
-    """Returns a pod of the same team whose unproven estimate has a node that is still half empty."""
-    is_idle = (np.divide(pod.settings.ceiling, 2) <= cluster.node_load.shares(now).T).sum(axis=1) == 0
-    is_idle &= Simulator(cluster).filter(pod).feasible
-    teammates = cluster.pods_by_name.get(pod.info.namespace, {}).values()
-    stating = (each for each in teammates if each.estimate != each.expected.unstated_estimate)
-    placed = (each for each in stating if each.counted_row is not None and is_idle[each.counted_row])
-    return next(filter(is_unproven, placed), None)
+    """Returns a pod of the same team with an unproven estimate, on a half empty node that refuses it."""
+    found = Simulator(cluster).fit(pod, now, last_resorts=False)
+    rows = found.rows[found.verdicts == Verdict.CEILING]
+    is_busy = np.divide(pod.settings.ceiling, 2) <= cluster.node_load.shares(now)[:, rows].T
+    residents = (each for row in rows[~is_busy.any(axis=1)].tolist() for each in cluster.nodes.pods_at(row))
+    teammates = (each for each in residents if each.info.namespace == pod.info.namespace)
+    return next((each for each in teammates if is_unproven(cluster, each, now)), None)
 
 
 class Refusals:
@@ -168,5 +197,11 @@ class Refusals:
         waited = max(self._waiting.waited(pod, now) or 0, min(GUESS_SECONDS, pod.settings.relax_after))
         _, rows, verdicts, _, _ = Simulator(cluster).fit(pod, now, among=among, waited=waited)
         by_load = rows[np.isin(verdicts, (Verdict.CEILING, Verdict.NODE_SIGNAL, Verdict.STALE))]
-        is_stale = int((~cluster.node_load.is_fresh(now)[by_load]).sum()) > _STALE_SHARE * len(by_load)
+        is_known = cluster.node_load.is_fresh(now)
+        # A new node that its pods' estimates have filled needs no sample to be known as full.
+        new = cluster.nodes.opened_since(now - START_UP_SECONDS)
+        is_known[new] |= (cluster.nodes.table.sampled_at[0, new] == -np.inf) & (
+            cluster.nodes.table.workload_pods[new] > 0
+        )
+        is_stale = int((~is_known[by_load]).sum()) > _STALE_SHARE * len(by_load)
         return None if not len(rows) or passing(verdicts).any() or is_stale else rows

@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from extender.controllers.autoscaling.rules.constraints import HOSTNAME, narrowed
+from extender.controllers.autoscaling.rules.constraints import HOSTNAME, INSTANCE_TYPE, narrowed
 from extender.controllers.autoscaling.rules.domains import Domain, Domains, relabelled
 from extender.controllers.autoscaling.rules.needs import Attempt, Need, Queue, QueueKey, equivalence_class
 from extender.controllers.autoscaling.rules.overhead import Overhead, overhead_of, total
@@ -24,8 +24,8 @@ from extender.state.table import Rows
 
 # Cluster Autoscaler adds no node for a pod under this priority, and a placeholder must not undo that.
 _EXPENDABLE_PRIORITY = -10
-_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 _NODES_COMPARED = 5
+_PODS_TRIED, _REFUSALS_TRIED = 300, 8  # for one node
 
 
 class NewNodes:
@@ -54,15 +54,15 @@ class NewNodes:
         """
         pod, drafts = queue.pods[0], self._drafts.setdefault(queue.key, {})
         yield from self._fill(queue.pods, drafts)
-        if pod not in queue.pods:
+        if queue.pods[:1] != [pod]:
             return None
         if (need := (yield from self._best_node(queue, rows, attempt))) is None:
-            queue.pods = [each for each in queue.pods if equivalence_class(each) != equivalence_class(pod)]
+            queue.drop_first()
             return None
         drafts[self._add(need.node, need.overhead)] = need
         yield from self._fill(queue.pods, drafts)
         if not need.pods:
-            queue.pods = queue.pods[1:]
+            queue.drop_first()
         return need if need.pods else None
 
     def note_seen(self, need: Need, rows: Rows) -> None:
@@ -135,8 +135,8 @@ class NewNodes:
         if kind is AutoscalerKind.KARPENTER and self._cluster.policy.autoscaler.kind is AutoscalerKind.AUTO:
             found.append({"key": NODE_POOL_LABEL, "operator": "Exists"})
         # A placeholder cannot have the pod's claim.
-        if pod.info.template.has_device_claims and _INSTANCE_TYPE in like.labels:
-            found.append({"key": _INSTANCE_TYPE, "operator": "In", "values": [like.labels[_INSTANCE_TYPE]]})
+        if pod.info.template.has_device_claims and INSTANCE_TYPE in like.labels:
+            found.append({"key": INSTANCE_TYPE, "operator": "In", "values": [like.labels[INSTANCE_TYPE]]})
         return found
 
     def _like(self, node: NodeInfo, domain: Domain) -> NodeInfo:
@@ -156,7 +156,9 @@ class NewNodes:
     def _fill(self, pods: list[Pod], drafts: dict[int, Need]) -> Iterator[None]:
         """Moves pods from the list to the nodes. Under a spread rule, one may open a place for another."""
         refused: set[Hashable] = set()
-        for pod in list(pods):
+        for pod in pods[:_PODS_TRIED]:
+            if len(refused) == _REFUSALS_TRIED:
+                return
             if equivalence_class(pod) in refused:
                 continue
             if (row := self._row_for(pod, drafts)) is None:

@@ -12,7 +12,7 @@ from extender.state.nodes import Node
 from extender.state.pods import Pod
 
 # A node may still come after its placeholder is gone. This is Cluster Autoscaler's max-node-provision-time.
-_PROVISIONING_SECONDS = 900.0
+PROVISIONING_SECONDS = 900.0
 _HANDOVER_SECONDS = 10.0  # in which the plan for scale-down learns of a new node's pods
 
 
@@ -70,7 +70,7 @@ class OpenRequests:
             if request.uid:
                 request.active_at = now
             elif (
-                request.outcome or has_helped or now - request.active_at > _PROVISIONING_SECONDS or not places
+                request.outcome or has_helped or now - request.active_at > PROVISIONING_SECONDS or not places
             ):
                 self.by_name.pop(name, None)
                 continue

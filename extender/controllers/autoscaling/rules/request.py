@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
+from operator import ge
 
 from extender.controllers.autoscaling.rules.backoff import key_of
-from extender.controllers.autoscaling.rules.constraints import ignoring_taints
-from extender.controllers.autoscaling.rules.needs import RETRY_SECONDS, Need
+from extender.controllers.autoscaling.rules.constraints import INSTANCE_TYPE, ignoring_taints
+from extender.controllers.autoscaling.rules.needs import RETRY_SECONDS, START_UP_SECONDS, Need
 from extender.simulation.simulator import Simulator
 from extender.state.cluster import Cluster
 from extender.state.fields import Json
@@ -13,9 +14,6 @@ from extender.state.node_columns import Mask
 from extender.state.node_info import NodeInfo
 from extender.state.nodes import Node
 from extender.state.scheduling_rules import read_rules
-
-# For a new node's first sample, its start-up taints and its device plugins.
-START_UP_SECONDS = 300.0
 
 
 class ScaleUpOutcome(Enum):
@@ -56,7 +54,22 @@ class Request:
 
     def is_answered_by(self, cluster: Cluster, node: Node) -> bool:
         """Whether the autoscaler may be counting on this node for the placeholder."""
-        return node.name not in self.avoided and bool(admitting(cluster, self.need.constraints)[node.row])
+        is_candidate = node.name not in self.avoided and node.info and self._could_hold(cluster, node.info)
+        return bool(is_candidate and admitting(cluster, self.need.constraints)[node.row])
+
+    def _could_hold(self, cluster: Cluster, node: NodeInfo) -> bool:
+        """False for a node that must have come for other pods."""
+        pod, like = self.need.pod.info, self.need.node
+        is_alike = node.labels.get(INSTANCE_TYPE) == like.labels.get(INSTANCE_TYPE)
+        return all(map(ge, node.allocatable, pod.request)) and all(
+            node.others.get(name, 0) >= amount or (is_alike and cluster.is_served_by_dra(name))
+            for name, amount in pod.template.other_requests
+        )
+
+    def has_node_on_its_way(self, cluster: Cluster) -> bool:
+        is_launched = any(not each.node for each in cluster.autoscalers.node_claims.values())
+        since = cluster.nodes.opened_since(self.made_at)
+        return is_launched or any((node := cluster.nodes.at(row).info) and not node.ready for row in since)
 
     def has_helped_its_workload(self) -> bool:
         return any(pod.info.node and key_of(pod) == self.workload for n in self.new_nodes for pod in n.pods)
@@ -70,7 +83,7 @@ class Request:
         self.arrivals = [
             node
             for node in (nodes.at(nodes.row_of[name]) for name in nodes.row_of.keys() - self.avoided)
-            if node.info and node.info.ready and matches[node.row]
+            if node.info and node.info.ready and matches[node.row] and self._could_hold(cluster, node.info)
             # A new node whose taint keeps every pod off would have the autoscaler add one after another.
             if is_allowed[node.row] or not (node.name in self.known or nodes.table.workload_pods[node.row])
         ]

@@ -23,6 +23,9 @@ from extender.state.pods import Pod
 _UNDERUSED_SHARE = 0.5
 # A node that is left alone for this long is one that the autoscaler cannot or will not remove.
 _OFFER_SECONDS = 3600.0
+_EMPTY_SECONDS = 60.0  # in which an autoscaler taints an empty node that it means to remove
+# Moved pods count twice while they warm up, which must not change the choice of the nodes that go.
+_SPARE_SECONDS = 180.0
 _SIZES_KEPT = 64
 
 
@@ -44,6 +47,8 @@ class ScaleDown:
         self._cluster, self._install = cluster, install_of(cluster.scheduler_name)
         self._offered_at: dict[str, float] = {}
         self._passed_over: set[str] = set()
+        self._kept_empty_at: dict[str, float] = {}
+        self._spare_at: dict[str, float] = {}
         self._launched: dict[Amounts, None] = {}  # the sizes of Karpenter's nodes, the latest last
         self.upgrades = Upgrades(cluster, self._install)
         self.clear()
@@ -62,10 +67,10 @@ class ScaleDown:
         self.upgrades.update(now)
         drains, verdicts, displaced, offered_at = Drains(cluster, now), dict[str, str](), list[Pod](), {}
         self._unkept: Swap | None = None
-        for node in (yield from self._in_order(drains, verdicts)):
+        for node in (yield from self._in_order(drains, verdicts, now)):
             if not (info := node.info) or verdicts.get(node.name):
                 continue
-            if self.upgrades.has_turn(node.name, now):
+            if node.name in self.upgrades.turns:
                 displaced += yield from self._replace(node, drains, verdicts)
             elif stranded := (yield from drains.drain(node)):
                 verdicts[node.name] = _in_words(stranded, node)
@@ -83,17 +88,27 @@ class ScaleDown:
             now,
             offered_at,
         )
-        cluster.autoscalers.next_to_go = self.upgrades.outdated | (offered_at.keys() - self._passed_over)
+        self._spare_at = {name: at for name, at in self._spare_at.items() if now - at < _SPARE_SECONDS}
+        self._spare_at |= dict.fromkeys(offered_at, now)
+        cluster.autoscalers.next_to_go = self.upgrades.outdated | (self._spare_at.keys() - self._passed_over)
 
-    def _in_order(self, drains: Drains, verdicts: dict[str, str]) -> Generator[None, None, list[Node]]:
+    def _in_order(
+        self, drains: Drains, verdicts: dict[str, str], now: float
+    ) -> Generator[None, None, list[Node]]:
         """Returns the nodes that have to be drained to be judged, and judges the others."""
         cluster, ranked = self._cluster, list[tuple[_Rank, Node]]()
+        self._kept_empty_at = {
+            name: at for name, at in self._kept_empty_at.items() if now - at < _EMPTY_SECONDS
+        }
         for node in [cluster.nodes.ensure(info.name) for info in cluster.nodes.known()]:
             yield
             if (info := node.info) is None:
                 continue
             pods, kind = pods_to_move(node), cluster.autoscalers.kind_of(info)
             drains.is_usable[node.row] = info.ready and not _is_leaving(info)
+            if not pods and claim_of(info.annotations, self._install):
+                self._kept_empty_at[node.name] = now
+            drains.goes_first[node.row] = not pods and node.name in self._kept_empty_at
             if kind is AutoscalerKind.KARPENTER and info.ready:
                 self._launched[info.allocatable] = self._launched.pop(info.allocatable, None)
             if not (pods and info.ready and kind) or _stays_anyway(info, pods, kind):
@@ -144,7 +159,8 @@ class ScaleDown:
             or any(pod.info.template.do_not_evict for pod in pods),
             is_well_used=requested >= _UNDERUSED_SHARE,
             has_none_of_ours=not any(pod.is_evaluated for pod in pods),
-            was_blocked=bool(self.verdicts.get(node.name) or claim_of(info.annotations, self._install)),
+            was_blocked=node.name not in self._spare_at
+            and bool(self.verdicts.get(node.name) or claim_of(info.annotations, self._install)),
             requested=requested,
             name=node.name,
         )

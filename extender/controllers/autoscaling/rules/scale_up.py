@@ -1,14 +1,18 @@
 """Which placeholders to create and remove."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from extender.controllers.autoscaling.rules.annotations import FULL_PREFIX
 from extender.controllers.autoscaling.rules.asking import Asking, Pause
 from extender.controllers.autoscaling.rules.backoff import key_of
 from extender.controllers.autoscaling.rules.needs import Attempt, Queue, QueueKey, Refusals, queues_of
-from extender.controllers.autoscaling.rules.open_requests import OpenRequests, siblings_of
+from extender.controllers.autoscaling.rules.open_requests import (
+    PROVISIONING_SECONDS,
+    OpenRequests,
+    siblings_of,
+)
 from extender.controllers.autoscaling.rules.placeholders import placeholders_in
 from extender.controllers.autoscaling.rules.request import Request
 from extender.controllers.autoscaling.rules.scale_down import ScaleDown
@@ -22,7 +26,9 @@ from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod
 from extender.wording import duration
 
-_LABELS_KEPT_SECONDS = 10.0  # so that they outlast the gap between two rounds
+# Labels outlast the gap between two rounds, and stay the longer the more it took to write them.
+_LABELS_KEPT_SECONDS, _SECONDS_A_LABEL = 10.0, 0.2
+_UNLABELLED_PER_PLAN = 100
 _UNANSWERED_SECONDS = 300.0
 # Both autoscalers decide within 10 s. A smaller placeholder then fits the node that is on its way, if any.
 _DECISION_SECONDS = 20.0
@@ -55,7 +61,7 @@ class ScaleUp:
         self.namespace, self.label = namespace, FULL_PREFIX + install_of(cluster.scheduler_name)
         self.requests = OpenRequests(cluster)
         self._cluster, self._refusals, self._scale_down = cluster, Refusals(cluster, waiting), scale_down
-        self._attempts: dict[QueueKey, Attempt] = {}
+        self._attempts: dict[Hashable, Attempt] = {}
         self._labels_needed_at = -math.inf
 
     def plan(self, now: float) -> Iterator[Change | None]:
@@ -93,11 +99,18 @@ class ScaleUp:
             if isinstance(change, Request) and not passive:
                 yield from self._label(change, labelled, now)
             yield change
-        if not passive and now - self._labels_needed_at >= _LABELS_KEPT_SECONDS:
-            yield from self._unlabel()
+        unused_for = now - self._labels_needed_at
+        if not passive and unused_for >= _LABELS_KEPT_SECONDS:
+            labels = self._unlabel()
+            yield from labels[:_UNLABELLED_PER_PLAN] if unused_for >= _SECONDS_A_LABEL * len(labels) else ()
 
-    def is_wanted(self, pod: Pod) -> bool:
-        return pod in self._cluster.pending or pod in self._scale_down.displaced
+    def is_still_needed(self, request: Request, now: float) -> bool:
+        """A node may have come since the plan began."""
+        pods, pending = request.need.pods, self._cluster.pending
+        are_unplaced = all(
+            pod in self._scale_down.displaced or (pod in pending and not pod.reservation) for pod in pods
+        )
+        return are_unplaced and self._refusals.refusing_nodes(pods[0], now) is not None
 
     def _why_remove(self, placeholder: PodInfo, due: set[Pod], older: int, now: float) -> str:
         cluster, request = self._cluster, self.requests.by_name.get(placeholder.name)
@@ -107,7 +120,7 @@ class ScaleUp:
         if pod := next((each for each in need.pods if each not in due), None):
             if pod.info.uid not in cluster.pods:
                 return "the pod is gone"
-            return f"the pod has a place on {pod.info.node}" if pod.info.node else "the pod no longer waits"
+            return "the pod no longer needs room"
         if placeholder.node:
             return "it was bound without the extender"
         if need.kind not in cluster.autoscalers.served:
@@ -124,8 +137,14 @@ class ScaleUp:
         )
         if request.arrivals or now - request.made_at < patience:
             return ""
-        self._attempts[need.key] = Attempt(need.attempt.number + (not may_cut), may_cut)
-        return f"no node came in {duration(patience)}"
+        if (
+            not may_cut
+            and now - request.made_at < PROVISIONING_SECONDS
+            and request.has_node_on_its_way(cluster)
+        ):
+            return ""
+        self._attempts[need.key.asker] = Attempt(need.attempt.number + (not may_cut), may_cut)
+        return f"no node came in {duration(now - request.made_at)}"
 
     def _ask(self, due: list[Pod], placeholders: list[PodInfo], now: float) -> Iterator[Change | None]:
         live = {request.need: request for request in self.requests.live()}
@@ -140,8 +159,8 @@ class ScaleUp:
             else:
                 unserved.append(pod)
         queues: dict[QueueKey, Queue] = {}
-        yield from queues_of(self._cluster, unserved, queues)
-        keys = queues.keys() | {need.key for need in live}
+        yield from queues_of(self._cluster, unserved, queues, now)
+        keys = {key.asker for key in (*queues, *(need.key for need in live))}
         self._attempts = {key: each for key, each in self._attempts.items() if key in keys}
         outdated = self._scale_down.upgrades.outdated
         asking = Asking(self._cluster, self._refusals, list(live), self._attempts, outdated, now)

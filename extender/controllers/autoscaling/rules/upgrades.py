@@ -22,7 +22,7 @@ class _Turn(NamedTuple):
 class Upgrades:
     def __init__(self, cluster: Cluster, install: str) -> None:
         self.outdated: frozenset[str] = frozenset()  # the nodes that are to be replaced, sooner or later
-        self.turns: dict[str, _Turn] = {}  # by node. One that has ended stays while its node is outdated
+        self.turns: dict[str, _Turn] = {}  # by node
         self._cluster, self._install = cluster, install
 
     def update(self, now: float) -> None:
@@ -35,21 +35,18 @@ class Upgrades:
         self.turns = {
             name: turn
             for name, turn in self.turns.items()
-            if name in nodes.row_of and (name in outdated or (name not in claims and now < turn.ends_at))
+            if name in nodes.row_of and now < turn.ends_at and (name in outdated or name not in claims)
         }
-        places = math.ceil(_SHARE_AT_ONCE * nodes.known_count) - sum(
-            self.has_turn(each, now) for each in self.turns
-        )
+        places, kept = math.ceil(_SHARE_AT_ONCE * nodes.known_count), []
         for node in nodes.known():
-            kept = claim_of(node.annotations, self._install) if node.annotations else None
-            if not kept or kept.kind is not AutoscalerKind.KARPENTER or node.name in self.turns:
-                continue
-            release_by = now + _ROOM_SECONDS if node.name in claims else kept.since + _BLIND_SECONDS
-            is_due = node.name in outdated or (node.name not in claims and release_by - now <= _ROOM_SECONDS)
-            if node.name in expiring or (is_due and places > 0):  # no annotation holds back an expiry
-                self.turns[node.name] = _Turn(release_by, max(release_by, now) + _RELEASED_SECONDS)
-                places -= 1
+            claim = claim_of(node.annotations, self._install) if node.annotations else None
+            kept += [(claim.since, node.name)] if claim and claim.kind is AutoscalerKind.KARPENTER else []
+        # A node whose turn has ended is kept anew, and so comes last.
+        for since, name in sorted(kept):
+            release_by = now + _ROOM_SECONDS if name in claims else since + _BLIND_SECONDS
+            is_due = name in outdated or (name not in claims and release_by - now <= _ROOM_SECONDS)
+            if name in expiring or (
+                is_due and len(self.turns) < places
+            ):  # no annotation holds back an expiry
+                self.turns.setdefault(name, _Turn(release_by, max(release_by, now) + _RELEASED_SECONDS))
         self.outdated = frozenset(outdated | self.turns.keys())
-
-    def has_turn(self, node: str, now: float) -> bool:
-        return node in self.turns and now < self.turns[node].ends_at
