@@ -9,6 +9,7 @@ BENCHMARKS = {
     "latency": "a payment service's latency on real processes, as each scheduler places them",
     "verbs": "filter and prioritize: the kernels beside plain Python",
     "placement": "how much work runs on overloaded nodes, replayed from a trace",
+    "incidents": "how often an incident names the right neighbour, simulated from a trace",
     "throughput": "pods a second through the real scheduler, beside the stock one",
     "scale": "start-up, memory and latency at 5,000 nodes and 150,000 pods",
     "reload": "how long an edit of the policy, or a discovered SLO, holds the scheduling loop",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from extender.evaluation.demand import IDLE_SHARE, LARGE_POD_MARGIN, Demand, Scorer, Verdict
 from extender.state.node_load import TOLERANCE
 from extender.state.profiles import HOURS_A_DAY
-from extender.state.samples import RESOURCES
+from extender.state.samples import CPU, RESOURCES
 from extender.state.table import NodeTable
 
 # Raw scores closer together than this are not stretched over all ten scores, where a hair's difference in
@@ -31,6 +31,8 @@ class PlainNode(NamedTuple):
     non_zero_requested: list[float]
     ceiling: list[float]
     strict_pods: int
+    weighted: float
+    exclusive: float
     zone: int
     forecast_pods: list[int]
     forecast_now: list[float]
@@ -105,12 +107,27 @@ def filter_nodes(nodes: Sequence[PlainNode | None], demand: Demand) -> list[Verd
     return verdicts
 
 
+def _weight_factor(node: PlainNode, demand: Demand) -> float:
+    """If harm is the weighted work times the eighth power of load, the pod adds this ratio of what it would
+    among its equals. The eighth root would be exact, but the fourth protects better on real traces.
+    """
+    if not demand.risk_weight:
+        return 1.0
+    mean = 1 + node.weighted / max(node.estimated[CPU], 1)
+    return math.pow(max((8 * mean + demand.risk_weight) / (9 * demand.risk_weight), 1), 0.25)
+
+
 def _outlook(node: PlainNode, demand: Demand, resource: int) -> tuple[float, float]:
     """How full the node counts as with the pod, and how far its predicted peak is over the ceiling."""
     forecast = demand.forecasts[resource]
     starting = 0 if demand.scorer is Scorer.BINPACK else node.starting[resource]
+    starting += node.exclusive if resource == CPU else 0
+    factor, ceiling = _weight_factor(node, demand), min(demand.ceiling[resource], node.ceiling[resource])
     if forecast is None and not node.forecast_pods[resource]:
-        return _projected(node, demand, resource) + starting / node.allocatable[resource], 0.0
+        share = _projected(node, demand, resource) + starting / node.allocatable[resource]
+        # Without these, the filter has already held the present load to the ceiling.
+        has_peak = demand.scorer is Scorer.BINPACK and (factor > 1 or node.exclusive)
+        return share, math.sqrt(factor) * share - ceiling if has_peak else 0.0
     own = forecast.hours.tolist() if forecast else [demand.estimate[resource]] * HOURS_A_DAY
     # Load that no forecast accounts for is taken to last all day.
     not_forecast = max(_load(node, demand, resource) + starting - node.forecast_now[resource], 0.0)
@@ -119,7 +136,7 @@ def _outlook(node: PlainNode, demand: Demand, resource: int) -> tuple[float, flo
         for others, used in zip(node.forecast[resource], own, strict=True)
     ]
     if demand.scorer is Scorer.BINPACK:
-        return sum(shares) / HOURS_A_DAY, max(shares) - min(demand.ceiling[resource], node.ceiling[resource])
+        return sum(shares) / HOURS_A_DAY, math.sqrt(factor) * max(shares) - ceiling
     # If the risk of overload grows as the ninth power of load, a pod adds about its usage times the
     # eighth. The root turns that back into a share: the steady load at which it would add as much.
     added = sum((used + 1) * share**8 for used, share in zip(own, shares, strict=True))
@@ -140,7 +157,7 @@ def _raw_score(node: PlainNode, demand: Demand) -> float:
             return -max(cpu_excess, memory_excess)
         # The tighter resource counts most, but the other still tells nodes apart.
         fullness = 0.75 * max(cpu, memory) + 0.25 * min(cpu, memory)
-        return fullness if demand.scorer is Scorer.BINPACK else -fullness
+        return fullness if demand.scorer is Scorer.BINPACK else -fullness * _weight_factor(node, demand)
     cpu, memory = (
         min((node.non_zero_requested[r] + demand.request[r]) / node.allocatable[r], 1.0) for r in RESOURCES
     )

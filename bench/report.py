@@ -15,6 +15,7 @@ from bench.status import _turns, idle_extender
 from extender.controllers.reporting.controller import Reporter
 from extender.controllers.reporting.rules.counts import FIELDS, Counts
 from extender.controllers.reporting.rules.ledger import DAY, MAX_DAYS, MAX_ROWS, PeriodKey, day_of
+from extender.controllers.tuning.rules.incidents import Incidents
 from extender.inspection.status.report import Reports
 from extender.kube.client import KubeClient
 from extender.kube.errors import ApiError
@@ -23,6 +24,7 @@ from extender.policy.document import Strategy
 from extender.runtime import Clock, Metrics
 from extender.state.decisions import Decision
 from extender.state.fields import Json
+from extender.state.signals import Signals
 
 
 class _ConfigMaps:
@@ -75,9 +77,8 @@ async def _measure(nodes: int, pods: int) -> None:
     for what in ("a write that closes a day", "a write"):
         now += 30
         await _timed("a sample", reporter.reconcile())
-        await _timed(
-            "a report of 30 days", Reports("", reporter, lambda: True, clock).build(MAX_DAYS * DAY, 1000)
-        )
+        reports = Reports("", reporter, Incidents(cluster, Signals()), lambda: True, clock)
+        await _timed("a report of 30 days", reports.build(MAX_DAYS * DAY, 1000))
         await _timed(what, reporter.writer.stop())
     info = next(iter(cluster.pods.values())).info
     where = info.uid, info.namespace, info.name, info.node

@@ -17,6 +17,7 @@ from extender.controllers.admission.webhook import Adopter
 from extender.controllers.autoscaling.assembly import autoscaling_controllers
 from extender.controllers.autoscaling.rules.keeping import Holding
 from extender.controllers.discovery.controller import SloDiscovery
+from extender.controllers.discovery.empty import EmptySloReporter
 from extender.controllers.hot_nodes.controller import HotNodeDetector, Tainter
 from extender.controllers.observation.controller import Observer
 from extender.controllers.policy_reload.controller import PolicyReloader
@@ -45,10 +46,12 @@ from extender.controllers.scheduling.preempt import PreemptVerb
 from extender.controllers.scheduling.verbs import Unavailable, Verbs
 from extender.controllers.scheduling.waker import Waker
 from extender.controllers.tuning.controller import AttainmentController, TuningController
+from extender.controllers.tuning.incidents import IncidentReporter
 from extender.controllers.tuning.rules.loop import Loop
 from extender.controllers.zones.controller import OutageDetector, OutageReporter
 from extender.inspection.admin import add_status_page, admin_application
 from extender.inspection.rpc.explaining import Explainer
+from extender.inspection.rpc.incidents import list_incidents
 from extender.inspection.rpc.rebalancing import plan_message
 from extender.inspection.rpc.server import CannotListen, GrpcServer
 from extender.inspection.rpc.service import Service
@@ -195,6 +198,11 @@ class Extender:
             attainment, TuningController(attainment, lambda: policy.subject or status, metrics, clock)
         )
 
+        incidents = attainment.loop.incidents
+        announcer = IncidentReporter(cluster, incidents, self._recorder, pod_usage.measure, metrics, clock)
+        attainment.on_incident = announcer.note
+        manager.add(announcer, EmptySloReporter(cluster, events, lambda: policy.subject or status, clock))
+
         manager.add(
             OutageDetector(cluster, store, clock),
             OutageReporter(cluster, events, lambda: policy.subject or status),
@@ -263,7 +271,9 @@ class Extender:
         placer.waiting.on_first_refusal = manager.supervised(reporter, reporter.pod_refused)
         reviewer.on_held = manager.supervised(reporter, reporter.eviction_held)
         manager.add(reporter, reporter.writer)
-        reports = self.reports = Reports(options.scheduler_name, reporter, manager.is_leader, clock)
+        reports = self.reports = Reports(
+            options.scheduler_name, reporter, incidents, manager.is_leader, clock
+        )
 
         install = GetStatusResponse(
             version=__version__,
@@ -282,6 +292,7 @@ class Extender:
             holds,
             attainment,
             actions,
+            kube,
             clock,
         )
         self.admin = admin_application(metrics, manager.why_not_ready)
@@ -295,6 +306,7 @@ class Extender:
             overview.status,
             reports.report,
             partial(plan_message, rebalancer, node_load),
+            partial(list_incidents, incidents),
             manager.why_not_ready,
         )
         self._grpc = GrpcServer(service)

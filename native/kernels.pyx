@@ -19,7 +19,7 @@ cdef class Columns:
 
     cdef const double[:, ::1] allocatable, measured, sampled_at, in_flight, estimated, non_zero_requested
     cdef const double[:, ::1] ceiling, forecast_now, starting, departed
-    cdef const double[::1] signal_over_at, signals_at
+    cdef const double[::1] signal_over_at, signals_at, weighted, exclusive
     cdef const int32_t[::1] strict_pods, zone
     cdef const int32_t[:, ::1] forecast_pods
     cdef const double[:, :, ::1] forecast
@@ -33,6 +33,8 @@ cdef class Columns:
         self.sampled_at = table.sampled_at
         self.signal_over_at = table.signal_over_at
         self.signals_at = table.signals_at
+        self.weighted = table.weighted
+        self.exclusive = table.exclusive
         self.in_flight = table.in_flight
         self.starting = table.starting
         self.estimated = table.estimated
@@ -75,7 +77,7 @@ cdef struct Need:
     double request[2]
     double ceiling[2]
     double relax_limit[2]
-    double fresh_since
+    double fresh_since, risk_weight
     bint reject_stale, exempt, may_relax, by_request, is_replacement
 
 
@@ -86,6 +88,7 @@ cdef Need read_need(demand) except *:
     need.ceiling[0], need.ceiling[1] = demand.ceiling
     need.relax_limit[0], need.relax_limit[1] = demand.relax_limit
     need.fresh_since = demand.fresh_since
+    need.risk_weight = demand.risk_weight
     need.reject_stale = demand.reject_stale
     need.exempt = demand.exempt
     need.may_relax = demand.may_relax

@@ -1,4 +1,4 @@
-"""What is kept for each pod and profile. Numbers and flags are C values, which halves their memory.
+"""What is kept for each pod. Numbers and flags are C values, which halves their memory.
 
 pods.pyi says what each field means.
 """
@@ -23,6 +23,10 @@ cdef inline double packed(value) except? -1:
 
 cdef inline object unpacked(double value):
     return None if isnan(value) else value
+
+
+cdef inline double towards(double mean, double value, double share) noexcept:
+    return mean if isnan(value) else value if isnan(mean) else mean + share * (value - mean)
 
 
 @cython.final
@@ -133,13 +137,14 @@ cdef class PodProgress:
     admitted_as, resize = Seldom("admitted_as", None), Seldom("resize", None)
     cdef public double usage_at, stage_since, pending_since, flight_until
     cdef double memory, started, became_ready
-    cdef float cpu
+    cdef float cpu, usual_cpu, usual_memory
     cdef int zone
     cdef public flag ours, observed, is_future_replacement, watched, makes_room, is_counted, saw_binding
     cdef flag has_usage
 
     def __cinit__(self):
         self.flight_until, self.started, self.became_ready, self.zone = INFINITY, NAN, NAN, -1
+        self.usual_cpu = self.usual_memory = NAN
 
     @property
     def usage(self):
@@ -150,6 +155,17 @@ cdef class PodProgress:
         self.has_usage = usage is not None
         if self.has_usage:
             self.cpu, self.memory = packed(usage[0]), packed(usage[1])
+
+    @property
+    def usual_usage(self):
+        return unpacked(self.usual_cpu), unpacked(self.usual_memory)
+
+    def note_usage(self, usage, double taken_at, double memory_seconds):
+        cdef double share = min(max(taken_at - self.usage_at, 0) / memory_seconds, 1)
+        if self.has_usage:
+            self.usual_cpu = towards(self.usual_cpu, self.cpu, share)
+            self.usual_memory = towards(self.usual_memory, self.memory, share)
+        self.usage, self.usage_at = usage, taken_at
 
     @property
     def started_at(self):
@@ -174,10 +190,3 @@ cdef class PodProgress:
     @counted_zone.setter
     def counted_zone(self, value):
         self.zone = -1 if value is None else value
-
-
-cdef class ProfileFigures:
-    cdef public double usual_peak, latest, drift
-    cdef public long long startup
-    cdef public int hour, hours_seen, changed_in, hours_at_request, startup_in
-    cdef public flag is_measured

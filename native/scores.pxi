@@ -97,23 +97,37 @@ cdef inline double every_fourth(const double* hours) noexcept nogil:
     return (hours[0] + hours[4]) + (hours[8] + hours[12]) + (hours[16] + hours[20])
 
 
+cdef inline double weight_factor(Columns table, const Need* need, int32_t row) noexcept nogil:
+    """How much fuller the node counts as, because its work weighs more than the pod's."""
+    cdef double mean = 1 + table.weighted[row] / max(table.estimated[0, row], 1)
+    cdef double ratio = (8 * mean + need.risk_weight) / (9 * need.risk_weight)
+    return sqrt(sqrt(ratio)) if ratio > 1 else 1
+
+
 cdef void score_by_load(
     Columns table, const Need* need, const Day* days, bint packs, const int32_t* rows, int count, double* out
 ) noexcept nogil:
     """For at most BATCH known nodes."""
     cdef Batch batch
     cdef double shares[2][BATCH]
+    cdef double peaks[BATCH]
     cdef double excess[BATCH]
+    cdef double factors[BATCH]
     cdef int places[BATCH]
     cdef double load, ceiling, fullness
     cdef int resource, i, at, row
     memset(excess, 0, sizeof(excess))
+    for i in range(count):
+        factors[i] = weight_factor(table, need, rows[i]) if need.risk_weight else 1
     for resource in range(2):
         at = 0
         for i in range(count):
             row = rows[i]
             load = load_of(table, need, resource, row) + (0 if packs else table.starting[resource, row])
+            load += 0 if resource else table.exclusive[row]
             shares[resource][i] = load + need.estimate[resource]
+            # Without these, the filter has already held the present load to the ceiling.
+            peaks[i] = shares[resource][i] if factors[i] > 1 or table.exclusive[row] else 0
             if days[resource].is_forecast or table.forecast_pods[resource, row]:
                 batch.others[at] = &table.forecast[row, resource, 0]
                 batch.not_forecast[at] = load - min(table.forecast_now[resource, row], load)
@@ -128,17 +142,19 @@ cdef void score_by_load(
             i = places[at]
             shares[resource][i] = batch.level[at]
             if packs:
-                load = (batch.peak[at] + batch.not_forecast[at]) / table.allocatable[resource, rows[i]]
-                ceiling = min(need.ceiling[resource], table.ceiling[resource, rows[i]])
-                excess[i] = max(excess[i], load - ceiling)
+                peaks[i] = batch.peak[at] + batch.not_forecast[at]
             else:
                 load = table.non_zero_requested[resource, rows[i]] + need.request[resource]
                 shares[resource][i] += days[resource].idleness * (load - batch.level[at])
         for i in range(count):
             shares[resource][i] /= table.allocatable[resource, rows[i]]
+            if packs:
+                load = sqrt(factors[i]) * peaks[i] / table.allocatable[resource, rows[i]]
+                ceiling = min(need.ceiling[resource], table.ceiling[resource, rows[i]])
+                excess[i] = max(excess[i], load - ceiling)
     for i in range(count):
         fullness = 0.75 * max(shares[0][i], shares[1][i]) + 0.25 * min(shares[0][i], shares[1][i])
-        out[i] = -excess[i] if excess[i] > TOLERANCE else fullness if packs else -fullness
+        out[i] = -excess[i] if excess[i] > TOLERANCE else fullness if packs else -fullness * factors[i]
 
 
 cdef inline double score_by_requests(Columns table, const Need* need, int scorer, int32_t row) noexcept nogil:

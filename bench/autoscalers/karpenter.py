@@ -42,7 +42,9 @@ class KarpenterSite(LabSite):
         }
         node_class["spec"] = {"nodeRegistrationDelay": f"{self.pool.boot_seconds:.0f}s"}
         self.api.request("POST", "/apis/karpenter.kwok.sh/v1alpha1/kwoknodeclasses", node_class)
-        template = {"spec": {"nodeClassRef": _NODE_CLASS, "requirements": [_ON_DEMAND, _one_of(_GENERATION, "1")]}}
+        template = {
+            "spec": {"nodeClassRef": _NODE_CLASS, "requirements": [_ON_DEMAND, _one_of(_GENERATION, "1")]}
+        }
         disruption = {"consolidateAfter": "0s", "budgets": [{"nodes": "0"}]}
         pool = self._create("NodePool", {"name": "default"}, {"template": template, "disruption": disruption})
         owner = {

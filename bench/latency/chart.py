@@ -18,7 +18,9 @@ def draw(p99s: Mapping[str, Mapping[str, float]], objective_ms: float) -> str:
         return _LEFT + (_RIGHT - _LEFT) * math.log(max(ms / _SHORTEST_MS, 1), _LONGEST_MS / _SHORTEST_MS)
 
     bottom = _TOP + _ROW * sum(1 + len(each) for each in p99s.values())
-    svg = new_svg("The payment service's P99 latency, measured (logarithmic scale)", bottom + 36)
+    svg = new_svg(
+        "The payment service's P99, measured: the median of the seeds (logarithmic scale)", bottom + 36
+    )
     for ms in (10, 100, 1000, 10_000):
         add_element(svg, "line", x1=x_of(ms), x2=x_of(ms), y1=_TOP, y2=bottom, stroke="#ddd")
         add_element(svg, "text", f"{ms:,} ms", x=x_of(ms), y=bottom + 18, text_anchor="middle")

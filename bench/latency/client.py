@@ -38,7 +38,11 @@ class Latency:
 
 
 async def send_load(
-    ports: Callable[[], Sequence[int]], seconds: float, seed: int, rate: float = scenario.REQUESTS_PER_SECOND
+    ports: Callable[[], Sequence[int]],
+    seconds: float,
+    seed: int,
+    rate: float = scenario.REQUESTS_PER_SECOND,
+    on_done: Callable[[Request], None] = lambda request: None,
 ) -> list[Request]:
     """Poisson arrivals, sent to the ports on loopback in turn."""
     loop, draws = asyncio.get_running_loop(), random.Random(seed)
@@ -53,6 +57,7 @@ async def send_load(
                     await session.post(f"http://127.0.0.1:{ready[number % len(ready)]}/payments")
                 taken = loop.time() - began - due
         done.append(Request(due, taken))
+        on_done(done[-1])
 
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     async with (

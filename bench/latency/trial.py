@@ -27,8 +27,9 @@ STOCK, MOST_ALLOCATED, OURS, REBALANCING = CONTENDERS = (
 _WARM_UP_SECONDS = 2
 _SETTLE_SECONDS = 15  # after the surge, for it to be measured and answered
 _PLACING_SECONDS = 60
+_RESTARTED = "kubectl.kubernetes.io/restartedAt"
 # The defaults, but for the times.
-_POLICY = {
+POLICY = {
     "apiVersion": "slo-extender.io/v1alpha1",
     "utilization": {"interval": "1s", "warmUp": f"{WINDOW_SECONDS}s"},
     "classes": {"standard": {"relaxAfter": "5s"}},
@@ -40,9 +41,10 @@ _REBALANCE = {"enabled": True, "after": "3s", "minPodAge": "0s"}
 @dataclass(frozen=True)
 class Trial:
     placed: list[float]  # the seconds that each request took
-    surged: list[float]  # empty in the control
-    hottest_payment_node: float  # its share in use, before the surge
-    unplaced_pods: int  # the most at the end of either stretch
+    rolled_out: list[float]  # empty in the control, as is the next
+    surged: list[float]
+    hottest_payment_nodes: list[float]  # the share in use at the end of each stretch
+    unplaced_pods: int  # the most at the end of any stretch
     evictions: int
 
 
@@ -56,7 +58,7 @@ def run_trial(
 
 def in_lab(
     parent: Cgroup,
-    contender: str,
+    contender: str | None,
     seed: int,
     logs: Path | None,
     play: Callable[[Lab, Nodes], Awaitable[_Result]],
@@ -66,7 +68,8 @@ def in_lab(
         async def measure() -> _Result:
             async with asyncio.TaskGroup() as tasks:
                 running = tasks.create_task(nodes.run())
-                await asyncio.to_thread(_start_scheduler, lab, contender)
+                if contender:
+                    await asyncio.to_thread(_start_scheduler, lab, contender)
                 trial = await play(lab, nodes)
                 running.cancel()
             return trial
@@ -86,7 +89,7 @@ def _start_scheduler(lab: Lab, contender: str) -> None:
             profile["pluginConfig"] = [{"name": "NodeResourcesFit", "args": packing}]
         config = lab.stock_scheduler_config(profile)
     else:
-        policy = _POLICY | ({"rebalance": _REBALANCE} if contender == REBALANCING else {})
+        policy = POLICY | ({"rebalance": _REBALANCE} if contender == REBALANCING else {})
         config = lab.scheduler_config(lab.start_extender(f"--policy={lab.write('policy.yaml', policy)}").url)
     lab.start_scheduler(config)
 
@@ -113,20 +116,38 @@ async def _play(lab: Lab, nodes: Nodes, seed: int, seconds: int, is_control: boo
     deploy(scenario.PAYMENTS, scenario.PAYMENT_REQUEST, scenario.PAYMENT_REPLICAS, critical)
     await until(lambda: nodes.ports, "a payment pod to start")
 
-    surge_at = _WARM_UP_SECONDS + seconds
-    end = surge_at if is_control else surge_at + _SETTLE_SECONDS + seconds
-    load = asyncio.create_task(send_load(lambda: nodes.ports, end, seed))
-    await asyncio.sleep(surge_at)
-    hottest = max(nodes.millicores(node) or 0 for node in nodes_of(scenario.PAYMENTS) if node)
-    unplaced = nodes_of().count(None)
+    hottest, unplaced = list[float](), list[int]()
+
+    async def measure(after: float, stretch: int) -> list[float]:
+        requests = await send_load(lambda: nodes.ports, after + seconds, seed + 1000 * stretch)
+        used = (nodes.millicores(node) or 0 for node in nodes_of(scenario.PAYMENTS) if node)
+        hottest.append(max(used) / scenario.NODE_MILLICORES)
+        unplaced.append(nodes_of().count(None))
+        return [each.seconds for each in requests if each.due >= after]
+
+    def is_rolled_out(workload: str) -> bool:
+        own = [pod for pod in nodes.pods.items() if pod["metadata"]["labels"]["app"] == workload]
+        staying = [pod for pod in own if "deletionTimestamp" not in pod["metadata"]]
+        return all(_RESTARTED in pod["metadata"].get("annotations", {}) for pod in staying)
+
+    placed, rolled_out, surged = await measure(_WARM_UP_SECONDS, 0), [], []
     if not is_control:
+        # The service stays in use, or its nodes would look idle to the scheduler.
+        load = asyncio.create_task(send_load(lambda: nodes.ports, _PLACING_SECONDS * len(neighbours), seed))
+        for each in neighbours:
+            template = {"metadata": {"annotations": {_RESTARTED: "once"}}}
+            lab.api.patch("Deployment", each.name, "default", {"spec": {"template": template}})
+            await until(partial(is_rolled_out, each.name), f"{each.name} to roll out")
+        load.cancel()
+        rolled_out = await measure(_WARM_UP_SECONDS, 1)
         nodes.set_demand(neighbours[0].name, neighbours[0].usage + scenario.SURGE_MILLICORES)
-    requests = await load
+        surged = await measure(_SETTLE_SECONDS, 2)
     return Trial(
-        placed=[each.seconds for each in requests if _WARM_UP_SECONDS <= each.due < surge_at],
-        surged=[each.seconds for each in requests if each.due >= surge_at + _SETTLE_SECONDS],
-        hottest_payment_node=hottest / scenario.NODE_MILLICORES,
-        unplaced_pods=max(unplaced, nodes_of().count(None)),
+        placed,
+        rolled_out,
+        surged,
+        hottest,
+        unplaced_pods=max(unplaced),
         evictions=sum(event["reason"] in ("Rebalanced", "MadeRoom") for event in lab.api.items("Event")),
     )
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import orjson
 
 from bench.common import Progress, Table, argument_parser, positive, report
-from bench.placement.baselines import BASELINES, REBALANCING_BASELINES
+from bench.placement.baselines import baselines
 from bench.placement.sizing import nodes_at, nodes_needed
-from bench.placement.workloads import scenario_of
+from bench.placement.workloads import scenario_of, with_classes
 from extender.policy.document import Policy
 from extender.policy.rebalance import Rebalance
 from extender.replay.chart import draw
@@ -27,16 +27,12 @@ from extender.replay.trace import TraceError
 
 OURS, STOCK = "slo-extender", "least-allocated"
 Contenders = Mapping[str, Mapping[str, Callable[[ReplayStage], Scheduler]]]  # by policy, then by setting
-POLICIES: Contenders = {
-    OURS: {"": partial(ProductScheduler, policy=Policy())},
-    **BASELINES,
-}
-REBALANCING_POLICIES: Contenders = {
-    OURS: {"": partial(ProductScheduler, policy=Policy(rebalance=Rebalance(enabled=True)))},
-    **REBALANCING_BASELINES,
-}
-
 Results = dict[str, tuple[str, SizedOutcome]]  # by policy: its best setting, and the mean over the seeds
+
+
+def contenders(*, rebalance: bool = False, classes: bool = False) -> Contenders:
+    ours = partial(ProductScheduler, policy=Policy(rebalance=Rebalance(enabled=rebalance)))
+    return {OURS: {"": ours}, **baselines(rebalance=rebalance, classes=classes)}
 
 
 def _fill(text: str) -> float:
@@ -65,6 +61,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--first-day", type=_whole, default=1, help="to hold out other days")
     parser.add_argument("--shuffle", action="store_true", help="deploy in random order, not the file's")
     parser.add_argument("--rebalance", action="store_true", help="give each policy its own rebalancer")
+    parser.add_argument("--classes", action="store_true", help="draw a class for each workload")
     parser.add_argument("--chart", type=Path, help="write exposure against node count, as SVG")
     options = parser.parse_args(arguments)
     if options.chart and not options.chart.parent.is_dir():
@@ -84,31 +81,42 @@ def _measure(policies: Contenders, scenarios: Sequence[Scenario], fill: float, p
                 runs.append(SizedOutcome(nodes, replay(scenario, nodes, start)))
                 progress.advance()
             means[setting] = SizedOutcome.mean_of(runs)
-        results[name] = min(means.items(), key=lambda each: each[1].outcome.total)
+        setting, (size, best) = min(means.items(), key=lambda each: each[1].outcome.total)
+        # Another setting may be the best for critical work.
+        critical = min(each.outcome.critical for each in means.values())
+        results[name] = setting, SizedOutcome(size, best._replace(critical=critical))
     return results
 
 
-def _as_json(results: Results, with_moves: bool) -> dict[str, object]:
+def _as_json(results: Results, left_out: set[str]) -> dict[str, object]:
     return {
-        name: {
-            key: round(value, 4) for key, value in outcome._asdict().items() if with_moves or key != "moves"
-        }
+        name: {key: round(value, 4) for key, value in outcome._asdict().items() if key not in left_out}
         | {"nodes": round(nodes, 2)}
         for name, (_, (nodes, outcome)) in results.items()
     }
 
 
-def _table(fill: float, results: Results) -> Table:
+def _table(fill: float, results: Results, with_classes: bool) -> Table:
     rows = [
         (
             _label(name),
             setting,
             f"{nodes:.1f}",
             *(f"{each:.2f}" for each in (*outcome[:2], outcome.total, outcome.moves)),
+            *[f"{outcome.critical:.2f}"] * with_classes,
         )
         for name, (setting, (nodes, outcome)) in results.items()
     ]
-    columns = ("policy", "setting", "nodes", "exposed %", "unplaced %", "sum %", "moves")
+    columns = (
+        "policy",
+        "setting",
+        "nodes",
+        "exposed %",
+        "unplaced %",
+        "sum %",
+        "moves",
+        *["critical %"] * with_classes,
+    )
     return Table(f"Simulated placement at fill {fill:g}", columns, rows)
 
 
@@ -135,17 +143,21 @@ def main(arguments: Sequence[str]) -> None:
     except TraceError as error:
         sys.exit(f"error: {error}")
     fills = sorted(set(options.fill))
-    policies = REBALANCING_POLICIES if options.rebalance else POLICIES
+    scenarios = list(map(with_classes, scenarios)) if options.classes else scenarios
+    policies = contenders(rebalance=options.rebalance, classes=options.classes)
     with Progress(len(fills) * len(scenarios) * sum(map(len, policies.values()))) as progress:
         by_fill = {fill: _measure(policies, scenarios, fill, progress) for fill in fills}
-    curves = {name: [results[name][1] for results in by_fill.values()] for name in POLICIES}
+    curves = {name: [results[name][1] for results in by_fill.values()] for name in policies}
     if options.json:
-        found = {f"{fill:g}": _as_json(results, options.rebalance) for fill, results in by_fill.items()}
+        left_out = {
+            key for key, is_on in (("moves", options.rebalance), ("critical", options.classes)) if not is_on
+        }
+        found = {f"{fill:g}": _as_json(results, left_out) for fill, results in by_fill.items()}
         print(
             orjson.dumps(found if len(found) > 1 else found.popitem()[1], option=orjson.OPT_INDENT_2).decode()
         )
     else:
-        tables = [_table(fill, results) for fill, results in by_fill.items()]
+        tables = [_table(fill, results, options.classes) for fill, results in by_fill.items()]
         report({}, [*tables, _savings(fills, curves)] if len(fills) > 1 else tables, as_json=False)
     if options.chart:
         title = f"Simulated placement on {options.trace.name.partition('.')[0]}"

@@ -10,7 +10,7 @@ from extender.replay.engine import Indices, ReplayStage, Scheduler
 from extender.replay.trace import Floats
 from extender.state.samples import CPU
 
-_HIGH, _PER_NODE = 0.75, 2
+_HIGH, _PER_NODE, _PROD_THRESHOLD = 0.75, 2, 0.55
 
 
 class _Baseline(ABC):
@@ -90,6 +90,31 @@ class Koordinator(_Baseline):
         return nodes[passes], ((1 - load) + (1 - self._requested_share(pod, nodes)))[passes]
 
 
+class KoordinatorWithProd(Koordinator):
+    """A critical pod is of Prod priority, and is filtered and scored by the usage of Prod pods alone."""
+
+    def __init__(self, stage: ReplayStage, ceiling: float, low: float | None = None) -> None:
+        super().__init__(stage, ceiling, low)
+        self._prod = np.zeros(stage.nodes)
+
+    def observe(self, step: int, usage: Floats, loads: Floats) -> None:
+        super().observe(step, usage, loads)
+        stage = self._stage
+        used = np.nan_to_num(usage[CPU, stage.workload_of]) * stage.is_critical
+        self._prod = np.bincount(stage.node_of + 1, used, stage.nodes + 1)[1:].astype(np.float64)
+
+    def bind(self, pod: int, node: int) -> None:
+        super().bind(pod, node)
+        self._prod[node] += 0.85 * self._requests[pod] * self._stage.is_critical[pod]
+
+    def score(self, pod: int, nodes: Indices) -> tuple[Indices, Floats]:
+        if not self._stage.is_critical[pod]:
+            return super().score(pod, nodes)
+        load = (self._prod[nodes] + 0.85 * self._requests[pod]) / self._size
+        passes = load <= _PROD_THRESHOLD
+        return nodes[passes], ((1 - load) + (1 - self._requested_share(pod, nodes)))[passes]
+
+
 class Trimaran(_Baseline):
     """TargetLoadPacking."""
 
@@ -103,19 +128,26 @@ class Trimaran(_Baseline):
         return nodes, np.where(load <= target, rising, np.maximum(falling, 0))
 
 
-# Each runs with all its settings, and the best is reported.
-BASELINES: dict[str, dict[str, Callable[..., Scheduler]]] = {
-    "least-allocated": {"": LeastAllocated},
-    "most-allocated": {"": MostAllocated},
-    "koordinator": {f"ceiling {each:.0%}": partial(Koordinator, ceiling=each) for each in (0.8, 0.65)},
-    "trimaran": {f"target {each:.0%}": partial(Trimaran, target=each) for each in (0.4, 0.7)},
-}
-# Packing by requests has no rebalancer of its own.
-REBALANCING_BASELINES = BASELINES | {
-    name: {
-        f"{setting}, low {low:.0%}".lstrip(", "): partial(start, low=low)
-        for setting, start in BASELINES[name].items()
-        for low in (0.45, 0.65)
+def baselines(
+    *, rebalance: bool = False, classes: bool = False
+) -> dict[str, dict[str, Callable[..., Scheduler]]]:
+    """Each runs with all its settings, and the best is reported."""
+    variants = {"": Koordinator} | ({", Prod thresholds": KoordinatorWithProd} if classes else {})
+    found: dict[str, dict[str, Callable[..., Scheduler]]] = {
+        "least-allocated": {"": LeastAllocated},
+        "most-allocated": {"": MostAllocated},
+        "koordinator": {
+            f"ceiling {each:.0%}{suffix}": partial(variant, ceiling=each)
+            for each in (0.8, 0.65)
+            for suffix, variant in variants.items()
+        },
+        "trimaran": {f"target {each:.0%}": partial(Trimaran, target=each) for each in (0.4, 0.7)},
     }
-    for name in ("least-allocated", "koordinator", "trimaran")
-}
+    # Packing by requests has no rebalancer of its own.
+    for name in ("least-allocated", "koordinator", "trimaran") if rebalance else ():
+        found[name] = {
+            f"{setting}, low {low:.0%}".lstrip(", "): partial(start, low=low)
+            for setting, start in found[name].items()
+            for low in (0.45, 0.65)
+        }
+    return found

@@ -12,6 +12,7 @@ from extender.state.samples import CPU, MEMORY
 NODE_SIZE = (32_000, 2**50)  # so much memory that it plays no part
 DAYS = 3
 _LARGEST_REQUEST = 8000
+_CLASSES = {"critical": 0.2, "standard": 0.5, "batch": 0.3}
 
 
 def scenario_of(recordings: Mapping[str, Recording], seed: int, first_day: int, shuffled: bool) -> Scenario:
@@ -30,3 +31,9 @@ def scenario_of(recordings: Mapping[str, Recording], seed: int, first_day: int, 
         wanted = 0.75 * usage[:STEPS_PER_DAY, CPU].mean(axis=0) * rng.lognormal(0, 0.7, len(trace.names))
     requests[CPU] = np.minimum(wanted, _LARGEST_REQUEST).round()
     return Scenario.of(replace(trace, replicas=replicas, requests=requests, usage=usage), NODE_SIZE, seed)
+
+
+def with_classes(scenario: Scenario) -> Scenario:
+    draws = np.random.default_rng([scenario.seed, 3])
+    classes = draws.choice(list(_CLASSES), len(scenario.trace.names), p=list(_CLASSES.values()))
+    return replace(scenario, classes=tuple(classes.tolist()))

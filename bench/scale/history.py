@@ -1,4 +1,4 @@
-"""Checkpoints of two days of usage for every synthetic workload, as a restarted extender finds them."""
+"""Checkpoints of a week of usage for every synthetic workload, as a restarted extender finds them."""
 
 import base64
 import random

@@ -59,6 +59,7 @@ class PodProgress:
     makes_room: bool  # the rebalancer evicts it for a waiting pod
     usage: tuple[float | None, float | None] | None  # at the last poll of its namespace
     usage_at: float  # when that was measured
+    usual_usage: tuple[float | None, float | None]  # a moving average of the readings before that
     counted_zone: int | None
     is_counted: bool  # in the cache's totals
     # By our own clock, as far as can be told. See lifecycle.py.
@@ -68,15 +69,6 @@ class PodProgress:
     flight_until: float
     started_at: float | None
     ready_at: float | None
-
-class ProfileFigures:
-    hour: int
-    hours_seen: int
-    changed_in: int  # the hour in which the request last changed
-    hours_at_request: int
-    startup: int  # the most that starting pods used
-    startup_in: int  # in which hour
-    usual_peak: float
-    latest: float
-    is_measured: bool  # `latest` is a reading of its own pods
-    drift: float  # how far usage may move from the forecast's `present`
+    def note_usage(
+        self, usage: tuple[float | None, float | None], taken_at: float, memory_seconds: float
+    ) -> None: ...

@@ -5,6 +5,7 @@ import warnings
 
 from extender._proto import explain_pb2 as slo__extender_dot_v1_dot_explain__pb2
 from extender._proto import extender_pb2 as slo__extender_dot_v1_dot_extender__pb2
+from extender._proto import incident_pb2 as slo__extender_dot_v1_dot_incident__pb2
 from extender._proto import rebalance_pb2 as slo__extender_dot_v1_dot_rebalance__pb2
 from extender._proto import report_pb2 as slo__extender_dot_v1_dot_report__pb2
 from extender._proto import status_pb2 as slo__extender_dot_v1_dot_status__pb2
@@ -69,6 +70,11 @@ class ExtenderStub:
                 request_serializer=slo__extender_dot_v1_dot_rebalance__pb2.PlanRebalanceRequest.SerializeToString,
                 response_deserializer=slo__extender_dot_v1_dot_rebalance__pb2.PlanRebalanceResponse.FromString,
                 _registered_method=True)
+        self.ListIncidents = channel.unary_unary(
+                '/slo_extender.v1.Extender/ListIncidents',
+                request_serializer=slo__extender_dot_v1_dot_incident__pb2.ListIncidentsRequest.SerializeToString,
+                response_deserializer=slo__extender_dot_v1_dot_incident__pb2.ListIncidentsResponse.FromString,
+                _registered_method=True)
         self.WatchDecisions = channel.unary_stream(
                 '/slo_extender.v1.Extender/WatchDecisions',
                 request_serializer=slo__extender_dot_v1_dot_extender__pb2.WatchDecisionsRequest.SerializeToString,
@@ -123,6 +129,13 @@ class ExtenderServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListIncidents(self, request, context):
+        """The times that an SLO missed an objective, each with its contended nodes and its suspects.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def WatchDecisions(self, request, context):
         """Each decision as it is made, and again when it gains a violation. Response headers arrive once the
         watch is in place. A reader that falls too far behind gets RESOURCE_EXHAUSTED.
@@ -163,6 +176,11 @@ def add_ExtenderServicer_to_server(servicer, server):
                     servicer.PlanRebalance,
                     request_deserializer=slo__extender_dot_v1_dot_rebalance__pb2.PlanRebalanceRequest.FromString,
                     response_serializer=slo__extender_dot_v1_dot_rebalance__pb2.PlanRebalanceResponse.SerializeToString,
+            ),
+            'ListIncidents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListIncidents,
+                    request_deserializer=slo__extender_dot_v1_dot_incident__pb2.ListIncidentsRequest.FromString,
+                    response_serializer=slo__extender_dot_v1_dot_incident__pb2.ListIncidentsResponse.SerializeToString,
             ),
             'WatchDecisions': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchDecisions,
@@ -333,6 +351,33 @@ class Extender:
             '/slo_extender.v1.Extender/PlanRebalance',
             slo__extender_dot_v1_dot_rebalance__pb2.PlanRebalanceRequest.SerializeToString,
             slo__extender_dot_v1_dot_rebalance__pb2.PlanRebalanceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListIncidents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/slo_extender.v1.Extender/ListIncidents',
+            slo__extender_dot_v1_dot_incident__pb2.ListIncidentsRequest.SerializeToString,
+            slo__extender_dot_v1_dot_incident__pb2.ListIncidentsResponse.FromString,
             options,
             channel_credentials,
             insecure,

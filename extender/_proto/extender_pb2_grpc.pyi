@@ -7,6 +7,7 @@ from collections import abc as _abc
 from grpc import aio as _aio
 from extender._proto import explain_pb2 as _explain_pb2
 from extender._proto import extender_pb2 as _extender_pb2
+from extender._proto import incident_pb2 as _incident_pb2
 from extender._proto import rebalance_pb2 as _rebalance_pb2
 from extender._proto import report_pb2 as _report_pb2
 from extender._proto import status_pb2 as _status_pb2
@@ -51,6 +52,8 @@ class ExtenderStub:
     """Placements, refusals, waits and hot nodes over the last days, by namespace and workload."""
     PlanRebalance: _grpc.UnaryUnaryMultiCallable[_rebalance_pb2.PlanRebalanceRequest, _rebalance_pb2.PlanRebalanceResponse]
     """The pods that the rebalancer would evict now, and why it leaves other hot nodes alone."""
+    ListIncidents: _grpc.UnaryUnaryMultiCallable[_incident_pb2.ListIncidentsRequest, _incident_pb2.ListIncidentsResponse]
+    """The times that an SLO missed an objective, each with its contended nodes and its suspects."""
     WatchDecisions: _grpc.UnaryStreamMultiCallable[_extender_pb2.WatchDecisionsRequest, _extender_pb2.WatchDecisionsResponse]
     """Each decision as it is made, and again when it gains a violation. Response headers arrive once the
     watch is in place. A reader that falls too far behind gets RESOURCE_EXHAUSTED.
@@ -75,6 +78,8 @@ class ExtenderAsyncStub(ExtenderStub):
     """Placements, refusals, waits and hot nodes over the last days, by namespace and workload."""
     PlanRebalance: _aio.UnaryUnaryMultiCallable[_rebalance_pb2.PlanRebalanceRequest, _rebalance_pb2.PlanRebalanceResponse]  # type: ignore[assignment]
     """The pods that the rebalancer would evict now, and why it leaves other hot nodes alone."""
+    ListIncidents: _aio.UnaryUnaryMultiCallable[_incident_pb2.ListIncidentsRequest, _incident_pb2.ListIncidentsResponse]  # type: ignore[assignment]
+    """The times that an SLO missed an objective, each with its contended nodes and its suspects."""
     WatchDecisions: _aio.UnaryStreamMultiCallable[_extender_pb2.WatchDecisionsRequest, _extender_pb2.WatchDecisionsResponse]  # type: ignore[assignment]
     """Each decision as it is made, and again when it gains a violation. Response headers arrive once the
     watch is in place. A reader that falls too far behind gets RESOURCE_EXHAUSTED.
@@ -132,6 +137,14 @@ class ExtenderServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_rebalance_pb2.PlanRebalanceResponse, _abc.Awaitable[_rebalance_pb2.PlanRebalanceResponse]]:
         """The pods that the rebalancer would evict now, and why it leaves other hot nodes alone."""
+
+    @_abc_1.abstractmethod
+    def ListIncidents(
+        self,
+        request: _incident_pb2.ListIncidentsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_incident_pb2.ListIncidentsResponse, _abc.Awaitable[_incident_pb2.ListIncidentsResponse]]:
+        """The times that an SLO missed an objective, each with its contended nodes and its suspects."""
 
     @_abc_1.abstractmethod
     def WatchDecisions(

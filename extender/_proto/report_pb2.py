@@ -23,33 +23,34 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from extender._proto import incident_pb2 as slo__extender_dot_v1_dot_incident__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cslo_extender/v1/report.proto\x12\x0fslo_extender.v1\x1a\x1fgoogle/protobuf/timestamp.proto\";\n\x10GetReportRequest\x12\x15\n\rsince_seconds\x18\x01 \x01(\r\x12\x10\n\x08max_rows\x18\x02 \x01(\r\"\xdf\x03\n\x11GetReportResponse\x12\x16\n\x0escheduler_name\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\x08\x63overage\x18\x04 \x01(\x0b\x32\x1f.slo_extender.v1.ReportCoverage\x12-\n\x05total\x18\x05 \x01(\x0b\x32\x1e.slo_extender.v1.ReportFigures\x12.\n\nnamespaces\x18\x06 \x03(\x0b\x32\x1a.slo_extender.v1.ReportRow\x12-\n\tworkloads\x18\x07 \x03(\x0b\x32\x1a.slo_extender.v1.ReportRow\x12(\n\x04\x64\x61ys\x18\x08 \x03(\x0b\x32\x1a.slo_extender.v1.ReportDay\x12\x33\n\ncomparison\x18\t \x01(\x0b\x32\x1f.slo_extender.v1.ModeComparison\x12-\n\x07\x61\x63tions\x18\n \x03(\x0b\x32\x1c.slo_extender.v1.ActionCount\x12\r\n\x05notes\x18\x0b \x03(\t\"x\n\x0eReportCoverage\x12\x18\n\x10measured_seconds\x18\x01 \x01(\r\x12\x1d\n\x15seconds_without_usage\x18\x02 \x01(\r\x12\x1e\n\x16seconds_without_leader\x18\x03 \x01(\r\x12\r\n\x05modes\x18\x04 \x03(\t\"\xf4\x02\n\rReportFigures\x12\x12\n\nplacements\x18\x01 \x01(\r\x12\x14\n\x0cwould_refuse\x18\x02 \x01(\r\x12\x0f\n\x07refused\x18\x03 \x01(\r\x12\x17\n\x0fpending_seconds\x18\x04 \x01(\x01\x12\x1f\n\x17longest_pending_seconds\x18\x05 \x01(\x01\x12\x11\n\tpod_hours\x18\x06 \x01(\x01\x12\x1a\n\rhot_pod_hours\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x1c\n\x14unmeasured_pod_hours\x18\x08 \x01(\x01\x12\x12\n\nviolations\x18\t \x01(\r\x12\x17\n\nattainment\x18\n \x01(\x01H\x01\x88\x01\x01\x12\x1d\n\x15unmeasured_placements\x18\x0b \x01(\r\x12\x16\n\x0eheld_evictions\x18\x0c \x01(\r\x12\x1c\n\x14would_hold_evictions\x18\r \x01(\rB\x10\n\x0e_hot_pod_hoursB\r\n\x0b_attainment\"{\n\tReportRow\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06others\x18\x04 \x01(\x08\x12/\n\x07\x66igures\x18\x05 \x01(\x0b\x32\x1e.slo_extender.v1.ReportFigures\"}\n\tReportDay\x12\x0c\n\x04\x64\x61te\x18\x01 \x01(\t\x12\x31\n\x08\x63overage\x18\x02 \x01(\x0b\x32\x1f.slo_extender.v1.ReportCoverage\x12/\n\x07\x66igures\x18\x03 \x01(\x0b\x32\x1e.slo_extender.v1.ReportFigures\"\xc4\x01\n\x0eModeComparison\x12\x12\n\ncomparable\x18\x01 \x01(\x08\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12.\n\x06\x62\x65\x66ore\x18\x03 \x01(\x0b\x32\x1e.slo_extender.v1.ComparedModes\x12/\n\x07\x65nforce\x18\x04 \x01(\x0b\x32\x1e.slo_extender.v1.ComparedModes\x12,\n\x05rates\x18\x05 \x03(\x0b\x32\x1d.slo_extender.v1.ComparedRate\"Z\n\rComparedModes\x12\x18\n\x10measured_seconds\x18\x01 \x01(\r\x12/\n\x07\x66igures\x18\x02 \x01(\x0b\x32\x1e.slo_extender.v1.ReportFigures\"s\n\x0c\x43omparedRate\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x13\n\x06\x62\x65\x66ore\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07\x65nforce\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\t\n\x07_beforeB\n\n\x08_enforce\"|\n\x0b\x41\x63tionCount\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0c\n\x04kind\x18\x04 \x01(\t\x12\x0c\n\x04name\x18\x05 \x01(\t\x12\x0e\n\x06others\x18\x06 \x01(\x08\x12\r\n\x05\x63ount\x18\x07 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cslo_extender/v1/report.proto\x12\x0fslo_extender.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eslo_extender/v1/incident.proto\";\n\x10GetReportRequest\x12\x15\n\rsince_seconds\x18\x01 \x01(\r\x12\x10\n\x08max_rows\x18\x02 \x01(\r\"\x8d\x04\n\x11GetReportResponse\x12\x16\n\x0escheduler_name\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\x08\x63overage\x18\x04 \x01(\x0b\x32\x1f.slo_extender.v1.ReportCoverage\x12-\n\x05total\x18\x05 \x01(\x0b\x32\x1e.slo_extender.v1.ReportFigures\x12.\n\nnamespaces\x18\x06 \x03(\x0b\x32\x1a.slo_extender.v1.ReportRow\x12-\n\tworkloads\x18\x07 \x03(\x0b\x32\x1a.slo_extender.v1.ReportRow\x12(\n\x04\x64\x61ys\x18\x08 \x03(\x0b\x32\x1a.slo_extender.v1.ReportDay\x12\x33\n\ncomparison\x18\t \x01(\x0b\x32\x1f.slo_extender.v1.ModeComparison\x12-\n\x07\x61\x63tions\x18\n \x03(\x0b\x32\x1c.slo_extender.v1.ActionCount\x12\r\n\x05notes\x18\x0b \x03(\t\x12,\n\tincidents\x18\x0c \x03(\x0b\x32\x19.slo_extender.v1.Incident\"x\n\x0eReportCoverage\x12\x18\n\x10measured_seconds\x18\x01 \x01(\r\x12\x1d\n\x15seconds_without_usage\x18\x02 \x01(\r\x12\x1e\n\x16seconds_without_leader\x18\x03 \x01(\r\x12\r\n\x05modes\x18\x04 \x03(\t\"\xf4\x02\n\rReportFigures\x12\x12\n\nplacements\x18\x01 \x01(\r\x12\x14\n\x0cwould_refuse\x18\x02 \x01(\r\x12\x0f\n\x07refused\x18\x03 \x01(\r\x12\x17\n\x0fpending_seconds\x18\x04 \x01(\x01\x12\x1f\n\x17longest_pending_seconds\x18\x05 \x01(\x01\x12\x11\n\tpod_hours\x18\x06 \x01(\x01\x12\x1a\n\rhot_pod_hours\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x1c\n\x14unmeasured_pod_hours\x18\x08 \x01(\x01\x12\x12\n\nviolations\x18\t \x01(\r\x12\x17\n\nattainment\x18\n \x01(\x01H\x01\x88\x01\x01\x12\x1d\n\x15unmeasured_placements\x18\x0b \x01(\r\x12\x16\n\x0eheld_evictions\x18\x0c \x01(\r\x12\x1c\n\x14would_hold_evictions\x18\r \x01(\rB\x10\n\x0e_hot_pod_hoursB\r\n\x0b_attainment\"{\n\tReportRow\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06others\x18\x04 \x01(\x08\x12/\n\x07\x66igures\x18\x05 \x01(\x0b\x32\x1e.slo_extender.v1.ReportFigures\"}\n\tReportDay\x12\x0c\n\x04\x64\x61te\x18\x01 \x01(\t\x12\x31\n\x08\x63overage\x18\x02 \x01(\x0b\x32\x1f.slo_extender.v1.ReportCoverage\x12/\n\x07\x66igures\x18\x03 \x01(\x0b\x32\x1e.slo_extender.v1.ReportFigures\"\xc4\x01\n\x0eModeComparison\x12\x12\n\ncomparable\x18\x01 \x01(\x08\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12.\n\x06\x62\x65\x66ore\x18\x03 \x01(\x0b\x32\x1e.slo_extender.v1.ComparedModes\x12/\n\x07\x65nforce\x18\x04 \x01(\x0b\x32\x1e.slo_extender.v1.ComparedModes\x12,\n\x05rates\x18\x05 \x03(\x0b\x32\x1d.slo_extender.v1.ComparedRate\"Z\n\rComparedModes\x12\x18\n\x10measured_seconds\x18\x01 \x01(\r\x12/\n\x07\x66igures\x18\x02 \x01(\x0b\x32\x1e.slo_extender.v1.ReportFigures\"s\n\x0c\x43omparedRate\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x13\n\x06\x62\x65\x66ore\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07\x65nforce\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\t\n\x07_beforeB\n\n\x08_enforce\"|\n\x0b\x41\x63tionCount\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0c\n\x04kind\x18\x04 \x01(\t\x12\x0c\n\x04name\x18\x05 \x01(\t\x12\x0e\n\x06others\x18\x06 \x01(\x08\x12\r\n\x05\x63ount\x18\x07 \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'extender._proto.report_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_GETREPORTREQUEST']._serialized_start=82
-  _globals['_GETREPORTREQUEST']._serialized_end=141
-  _globals['_GETREPORTRESPONSE']._serialized_start=144
-  _globals['_GETREPORTRESPONSE']._serialized_end=623
-  _globals['_REPORTCOVERAGE']._serialized_start=625
-  _globals['_REPORTCOVERAGE']._serialized_end=745
-  _globals['_REPORTFIGURES']._serialized_start=748
-  _globals['_REPORTFIGURES']._serialized_end=1120
-  _globals['_REPORTROW']._serialized_start=1122
-  _globals['_REPORTROW']._serialized_end=1245
-  _globals['_REPORTDAY']._serialized_start=1247
-  _globals['_REPORTDAY']._serialized_end=1372
-  _globals['_MODECOMPARISON']._serialized_start=1375
-  _globals['_MODECOMPARISON']._serialized_end=1571
-  _globals['_COMPAREDMODES']._serialized_start=1573
-  _globals['_COMPAREDMODES']._serialized_end=1663
-  _globals['_COMPAREDRATE']._serialized_start=1665
-  _globals['_COMPAREDRATE']._serialized_end=1780
-  _globals['_ACTIONCOUNT']._serialized_start=1782
-  _globals['_ACTIONCOUNT']._serialized_end=1906
+  _globals['_GETREPORTREQUEST']._serialized_start=114
+  _globals['_GETREPORTREQUEST']._serialized_end=173
+  _globals['_GETREPORTRESPONSE']._serialized_start=176
+  _globals['_GETREPORTRESPONSE']._serialized_end=701
+  _globals['_REPORTCOVERAGE']._serialized_start=703
+  _globals['_REPORTCOVERAGE']._serialized_end=823
+  _globals['_REPORTFIGURES']._serialized_start=826
+  _globals['_REPORTFIGURES']._serialized_end=1198
+  _globals['_REPORTROW']._serialized_start=1200
+  _globals['_REPORTROW']._serialized_end=1323
+  _globals['_REPORTDAY']._serialized_start=1325
+  _globals['_REPORTDAY']._serialized_end=1450
+  _globals['_MODECOMPARISON']._serialized_start=1453
+  _globals['_MODECOMPARISON']._serialized_end=1649
+  _globals['_COMPAREDMODES']._serialized_start=1651
+  _globals['_COMPAREDMODES']._serialized_end=1741
+  _globals['_COMPAREDRATE']._serialized_start=1743
+  _globals['_COMPAREDRATE']._serialized_end=1858
+  _globals['_ACTIONCOUNT']._serialized_start=1860
+  _globals['_ACTIONCOUNT']._serialized_end=1984
 # @@protoc_insertion_point(module_scope)

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from extender._proto import incident_pb2 as _incident_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -62,6 +63,7 @@ class GetReportResponse(_message.Message):
     COMPARISON_FIELD_NUMBER: _builtins.int
     ACTIONS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    INCIDENTS_FIELD_NUMBER: _builtins.int
     scheduler_name: _builtins.str
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp:
@@ -95,6 +97,10 @@ class GetReportResponse(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What a reader must know about these figures, such as what was not measured."""
 
+    @_builtins.property
+    def incidents(self) -> _containers.RepeatedCompositeFieldContainer[_incident_pb2.Incident]:
+        """Newest first, and without their points. The last 200 are kept."""
+
     def __init__(
         self,
         *,
@@ -109,10 +115,11 @@ class GetReportResponse(_message.Message):
         comparison: Global___ModeComparison | None = ...,
         actions: _abc.Iterable[Global___ActionCount] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        incidents: _abc.Iterable[_incident_pb2.Incident] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["comparison", b"comparison", "coverage", b"coverage", "since", b"since", "total", b"total", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "comparison", b"comparison", "coverage", b"coverage", "days", b"days", "namespaces", b"namespaces", "notes", b"notes", "scheduler_name", b"scheduler_name", "since", b"since", "total", b"total", "until", b"until", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "comparison", b"comparison", "coverage", b"coverage", "days", b"days", "incidents", b"incidents", "namespaces", b"namespaces", "notes", b"notes", "scheduler_name", b"scheduler_name", "since", b"since", "total", b"total", "until", b"until", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

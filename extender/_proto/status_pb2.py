@@ -24,61 +24,64 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from extender._proto import decision_pb2 as slo__extender_dot_v1_dot_decision__pb2
+from extender._proto import incident_pb2 as slo__extender_dot_v1_dot_incident__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cslo_extender/v1/status.proto\x12\x0fslo_extender.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eslo_extender/v1/decision.proto\"\x12\n\x10GetStatusRequest\"\xc5\x06\n\x11GetStatusResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12&\n\x02\x61t\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x16\n\x0escheduler_name\x18\x03 \x01(\t\x12\x10\n\x08identity\x18\x04 \x01(\t\x12\x0e\n\x06leader\x18\x05 \x01(\x08\x12\x15\n\rwhy_not_ready\x18\x06 \x01(\t\x12-\n\x06policy\x18\x07 \x01(\x0b\x32\x1d.slo_extender.v1.PolicyStatus\x12+\n\x05usage\x18\x08 \x01(\x0b\x32\x1c.slo_extender.v1.UsageStatus\x12*\n\x05zones\x18\t \x03(\x0b\x32\x1b.slo_extender.v1.ZoneStatus\x12*\n\x05nodes\x18\n \x03(\x0b\x32\x1b.slo_extender.v1.NodeStatus\x12\x14\n\x0cpending_pods\x18\x0b \x01(\r\x12\x31\n\x07pending\x18\x0c \x03(\x0b\x32 .slo_extender.v1.PendingWorkload\x12(\n\x04slos\x18\r \x03(\x0b\x32\x1a.slo_extender.v1.SloStatus\x12-\n\ntight_caps\x18\x0e \x03(\x0b\x32\x19.slo_extender.v1.TightCap\x12-\n\x07\x63lasses\x18\x0f \x03(\x0b\x32\x1c.slo_extender.v1.ClassStatus\x12\x35\n\nattainment\x18\x10 \x01(\x0b\x32!.slo_extender.v1.AttainmentStatus\x12,\n\tdecisions\x18\x11 \x03(\x0b\x32\x19.slo_extender.v1.Decision\x12=\n\x12\x66\x61iled_controllers\x18\x12 \x03(\x0b\x32!.slo_extender.v1.FailedController\x12\x1c\n\x14pods_alone_under_cap\x18\x13 \x03(\t\x12\x35\n\nautoscaler\x18\x14 \x01(\x0b\x32!.slo_extender.v1.AutoscalerStatus\x12(\n\x07\x61\x63tions\x18( \x03(\x0b\x32\x17.slo_extender.v1.Action\"/\n\x10\x41utoscalerStatus\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05\x66ound\x18\x02 \x03(\t\"\x81\x01\n\x10\x46\x61iledController\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x66\x61ilures\x18\x02 \x01(\r\x12-\n\tfailed_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12\x0f\n\x07\x66\x61iling\x18\x05 \x01(\x08\"\xa4\x01\n\x0cPolicyStatus\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0c\n\x04mode\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x0e\n\x06\x66\x61ults\x18\x04 \x03(\t\x12\x10\n\x08warnings\x18\x05 \x03(\t\x12\x15\n\rdefault_class\x18\x06 \x01(\t\x12\x12\n\nzone_label\x18\x07 \x01(\t\x12\x18\n\x10taints_hot_nodes\x18\x08 \x01(\x08\"\x8e\x01\n\x0bUsageStatus\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x18\n\x10interval_seconds\x18\x02 \x01(\x01\x12\x1b\n\x13stale_after_seconds\x18\x03 \x01(\x01\x12\x12\n\nwhen_stale\x18\x04 \x01(\t\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12\x13\n\x0bpod_problem\x18\x06 \x01(\t\"\xd4\x01\n\nZoneStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x01(\r\x12\x1a\n\x12nodes_over_ceiling\x18\x03 \x01(\r\x12\"\n\x1anodes_without_fresh_sample\x18\x04 \x01(\r\x12\x0c\n\x04pods\x18\x05 \x01(\r\x12+\n\x08measured\x18\x06 \x01(\x0b\x32\x19.slo_extender.v1.Percents\x12.\n\ndown_since\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xb4\x02\n\nNodeStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04zone\x18\x02 \x01(\t\x12\r\n\x05ready\x18\x03 \x01(\x08\x12\x10\n\x08\x63ordoned\x18\x04 \x01(\x08\x12\x0c\n\x04pods\x18\x05 \x01(\r\x12&\n\x03\x63pu\x18\x06 \x01(\x0b\x32\x19.slo_extender.v1.NodeLoad\x12)\n\x06memory\x18\x07 \x01(\x0b\x32\x19.slo_extender.v1.NodeLoad\x12\x1f\n\x12sample_age_seconds\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\x08headroom\x18\t \x01(\x01H\x01\x88\x01\x01\x12,\n\x07signals\x18\n \x03(\x0b\x32\x1b.slo_extender.v1.NodeSignalB\x15\n\x13_sample_age_secondsB\x0b\n\t_headroom\"S\n\nNodeSignal\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\x12\x0b\n\x03max\x18\x03 \x01(\x01\x12\r\n\x05stale\x18\x04 \x01(\x08\x12\x0c\n\x04over\x18\x05 \x01(\x08\"e\n\x08NodeLoad\x12\x15\n\x08measured\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\tin_flight\x18\x02 \x01(\x01\x12\x11\n\trequested\x18\x03 \x01(\x01\x12\x0f\n\x07\x63\x65iling\x18\x04 \x01(\x01\x42\x0b\n\t_measured\"\x8c\x02\n\x0fPendingWorkload\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0b\n\x03pod\x18\x02 \x01(\t\x12\x0c\n\x04pods\x18\x03 \x01(\r\x12\x12\n\nclass_name\x18\x04 \x01(\t\x12\x0b\n\x03slo\x18\x05 \x01(\t\x12\x1b\n\x0ewaited_seconds\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x63\x61use\x18\x07 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x08 \x01(\t\x12)\n\x07verdict\x18\t \x01(\x0e\x32\x18.slo_extender.v1.Verdict\x12\x1c\n\x0fpending_seconds\x18\n \x01(\x01H\x01\x88\x01\x01\x42\x11\n\x0f_waited_secondsB\x12\n\x10_pending_seconds\"\x91\x02\n\tSloStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x12\n\nclass_name\x18\x03 \x01(\t\x12\x19\n\x11max_pods_per_zone\x18\x04 \x01(\t\x12\x0c\n\x04pods\x18\x05 \x01(\r\x12 \n\x18pods_of_other_schedulers\x18\x06 \x01(\r\x12-\n\x06\x62udget\x18\x07 \x01(\x0b\x32\x1d.slo_extender.v1.BudgetStatus\x12\x34\n\nobjectives\x18\x08 \x03(\x0b\x32 .slo_extender.v1.ObjectiveStatus\x12\x0f\n\x07reasons\x18\t \x03(\t\x12\x0e\n\x06source\x18\x1e \x01(\t\"\xac\x01\n\x0c\x42udgetStatus\x12\x16\n\tremaining\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\nprotect_at\x18\x02 \x01(\x01\x12\x11\n\tprotected\x18\x03 \x01(\x08\x12.\n\nheld_until\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12\x0e\n\x06lowest\x18\x06 \x01(\tB\x0c\n\n_remaining\"\xa8\x01\n\x0fObjectiveStatus\x12\x0e\n\x06signal\x18\x01 \x01(\t\x12\x12\n\x05limit\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05value\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x0b\x61ge_seconds\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x0e\n\x06missed\x18\x05 \x01(\x08\x12\x0f\n\x07problem\x18\x06 \x01(\tB\x08\n\x06_limitB\x08\n\x06_valueB\x0e\n\x0c_age_seconds\"q\n\x08TightCap\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04pods\x18\x04 \x01(\r\x12\x19\n\x11max_pods_per_zone\x18\x05 \x01(\r\x12\r\n\x05zones\x18\x06 \x01(\r\"\xa3\x01\n\x0b\x43lassStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x63\x61nary\x18\x02 \x01(\x08\x12\x32\n\nconfigured\x18\x03 \x01(\x0b\x32\x1e.slo_extender.v1.ClassSettings\x12\x31\n\teffective\x18\x04 \x01(\x0b\x32\x1e.slo_extender.v1.ClassSettings\x12\x0f\n\x07reasons\x18\x05 \x03(\t\"f\n\rClassSettings\x12\x10\n\x08strategy\x18\x01 \x01(\t\x12*\n\x07\x63\x65iling\x18\x02 \x01(\x0b\x32\x19.slo_extender.v1.Percents\x12\x17\n\x0fspread_strength\x18\x03 \x01(\x01\"\x9b\x02\n\x10\x41ttainmentStatus\x12\x0e\n\x06target\x18\x01 \x01(\x01\x12\x16\n\x0ewindow_seconds\x18\x02 \x01(\x01\x12\x15\n\rmin_decisions\x18\x03 \x01(\r\x12,\n\x04rows\x18\x04 \x03(\x0b\x32\x1e.slo_extender.v1.AttainmentRow\x12\x32\n\x07\x63ourses\x18\x05 \x03(\x0b\x32!.slo_extender.v1.AttainmentCourse\x12.\n\x07\x63hanges\x18\x06 \x03(\x0b\x32\x1d.slo_extender.v1.TuningChange\x12\x36\n\nviolations\x18\x07 \x03(\x0b\x32\".slo_extender.v1.ViolatingDecision\"3\n\x05Scope\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06\x63\x61nary\x18\x03 \x01(\x08\"\x83\x01\n\rAttainmentRow\x12%\n\x05scope\x18\x01 \x01(\x0b\x32\x16.slo_extender.v1.Scope\x12\x10\n\x08strategy\x18\x02 \x01(\t\x12\x11\n\tdecisions\x18\x03 \x01(\r\x12\x12\n\nviolations\x18\x04 \x01(\r\x12\x12\n\nattainment\x18\x05 \x01(\x01\"k\n\x10\x41ttainmentCourse\x12%\n\x05scope\x18\x01 \x01(\x0b\x32\x16.slo_extender.v1.Scope\x12\x30\n\x06points\x18\x02 \x03(\x0b\x32 .slo_extender.v1.AttainmentPoint\"a\n\x0f\x41ttainmentPoint\x12&\n\x02\x61t\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\nattainment\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_attainment\"|\n\x0cTuningChange\x12&\n\x02\x61t\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12%\n\x05scope\x18\x02 \x01(\x0b\x32\x16.slo_extender.v1.Scope\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"\xe2\x01\n\x11ViolatingDecision\x12-\n\tviolation\x18\x01 \x01(\x0b\x32\x1a.slo_extender.v1.Violation\x12.\n\ndecided_at\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0b\n\x03pod\x18\x04 \x01(\t\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\x12\n\nclass_name\x18\x06 \x01(\t\x12\x0b\n\x03slo\x18\x07 \x01(\t\x12\x0e\n\x06\x63\x61nary\x18\x08 \x01(\x08\x12\x0f\n\x07\x66ollows\x18\t \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cslo_extender/v1/status.proto\x12\x0fslo_extender.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eslo_extender/v1/decision.proto\x1a\x1eslo_extender/v1/incident.proto\"\x12\n\x10GetStatusRequest\"\xd0\x07\n\x11GetStatusResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12&\n\x02\x61t\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x16\n\x0escheduler_name\x18\x03 \x01(\t\x12\x10\n\x08identity\x18\x04 \x01(\t\x12\x0e\n\x06leader\x18\x05 \x01(\x08\x12\x15\n\rwhy_not_ready\x18\x06 \x01(\t\x12-\n\x06policy\x18\x07 \x01(\x0b\x32\x1d.slo_extender.v1.PolicyStatus\x12+\n\x05usage\x18\x08 \x01(\x0b\x32\x1c.slo_extender.v1.UsageStatus\x12*\n\x05zones\x18\t \x03(\x0b\x32\x1b.slo_extender.v1.ZoneStatus\x12*\n\x05nodes\x18\n \x03(\x0b\x32\x1b.slo_extender.v1.NodeStatus\x12\x14\n\x0cpending_pods\x18\x0b \x01(\r\x12\x31\n\x07pending\x18\x0c \x03(\x0b\x32 .slo_extender.v1.PendingWorkload\x12(\n\x04slos\x18\r \x03(\x0b\x32\x1a.slo_extender.v1.SloStatus\x12-\n\ntight_caps\x18\x0e \x03(\x0b\x32\x19.slo_extender.v1.TightCap\x12-\n\x07\x63lasses\x18\x0f \x03(\x0b\x32\x1c.slo_extender.v1.ClassStatus\x12\x35\n\nattainment\x18\x10 \x01(\x0b\x32!.slo_extender.v1.AttainmentStatus\x12,\n\tdecisions\x18\x11 \x03(\x0b\x32\x19.slo_extender.v1.Decision\x12=\n\x12\x66\x61iled_controllers\x18\x12 \x03(\x0b\x32!.slo_extender.v1.FailedController\x12\x1c\n\x14pods_alone_under_cap\x18\x13 \x03(\t\x12\x35\n\nautoscaler\x18\x14 \x01(\x0b\x32!.slo_extender.v1.AutoscalerStatus\x12,\n\tincidents\x18\x15 \x03(\x0b\x32\x19.slo_extender.v1.Incident\x12\x16\n\x0eincident_count\x18\x16 \x01(\r\x12\x13\n\x0b\x61pi_problem\x18\x17 \x01(\t\x12.\n\x06health\x18\x18 \x03(\x0b\x32\x1e.slo_extender.v1.HealthProblem\x12(\n\x07\x61\x63tions\x18( \x03(\x0b\x32\x17.slo_extender.v1.Action\"L\n\rHealthProblem\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12\x0e\n\x06result\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x0b\n\x03\x66ix\x18\x04 \x01(\t\"/\n\x10\x41utoscalerStatus\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05\x66ound\x18\x02 \x03(\t\"\x81\x01\n\x10\x46\x61iledController\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x66\x61ilures\x18\x02 \x01(\r\x12-\n\tfailed_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12\x0f\n\x07\x66\x61iling\x18\x05 \x01(\x08\"\xa4\x01\n\x0cPolicyStatus\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0c\n\x04mode\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x0e\n\x06\x66\x61ults\x18\x04 \x03(\t\x12\x10\n\x08warnings\x18\x05 \x03(\t\x12\x15\n\rdefault_class\x18\x06 \x01(\t\x12\x12\n\nzone_label\x18\x07 \x01(\t\x12\x18\n\x10taints_hot_nodes\x18\x08 \x01(\x08\"\x8e\x01\n\x0bUsageStatus\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x18\n\x10interval_seconds\x18\x02 \x01(\x01\x12\x1b\n\x13stale_after_seconds\x18\x03 \x01(\x01\x12\x12\n\nwhen_stale\x18\x04 \x01(\t\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12\x13\n\x0bpod_problem\x18\x06 \x01(\t\"\xd4\x01\n\nZoneStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x01(\r\x12\x1a\n\x12nodes_over_ceiling\x18\x03 \x01(\r\x12\"\n\x1anodes_without_fresh_sample\x18\x04 \x01(\r\x12\x0c\n\x04pods\x18\x05 \x01(\r\x12+\n\x08measured\x18\x06 \x01(\x0b\x32\x19.slo_extender.v1.Percents\x12.\n\ndown_since\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xb4\x02\n\nNodeStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04zone\x18\x02 \x01(\t\x12\r\n\x05ready\x18\x03 \x01(\x08\x12\x10\n\x08\x63ordoned\x18\x04 \x01(\x08\x12\x0c\n\x04pods\x18\x05 \x01(\r\x12&\n\x03\x63pu\x18\x06 \x01(\x0b\x32\x19.slo_extender.v1.NodeLoad\x12)\n\x06memory\x18\x07 \x01(\x0b\x32\x19.slo_extender.v1.NodeLoad\x12\x1f\n\x12sample_age_seconds\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\x08headroom\x18\t \x01(\x01H\x01\x88\x01\x01\x12,\n\x07signals\x18\n \x03(\x0b\x32\x1b.slo_extender.v1.NodeSignalB\x15\n\x13_sample_age_secondsB\x0b\n\t_headroom\"S\n\nNodeSignal\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\x12\x0b\n\x03max\x18\x03 \x01(\x01\x12\r\n\x05stale\x18\x04 \x01(\x08\x12\x0c\n\x04over\x18\x05 \x01(\x08\"e\n\x08NodeLoad\x12\x15\n\x08measured\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\tin_flight\x18\x02 \x01(\x01\x12\x11\n\trequested\x18\x03 \x01(\x01\x12\x0f\n\x07\x63\x65iling\x18\x04 \x01(\x01\x42\x0b\n\t_measured\"\x8c\x02\n\x0fPendingWorkload\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0b\n\x03pod\x18\x02 \x01(\t\x12\x0c\n\x04pods\x18\x03 \x01(\r\x12\x12\n\nclass_name\x18\x04 \x01(\t\x12\x0b\n\x03slo\x18\x05 \x01(\t\x12\x1b\n\x0ewaited_seconds\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x63\x61use\x18\x07 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x08 \x01(\t\x12)\n\x07verdict\x18\t \x01(\x0e\x32\x18.slo_extender.v1.Verdict\x12\x1c\n\x0fpending_seconds\x18\n \x01(\x01H\x01\x88\x01\x01\x42\x11\n\x0f_waited_secondsB\x12\n\x10_pending_seconds\"\xa9\x02\n\tSloStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x12\n\nclass_name\x18\x03 \x01(\t\x12\x19\n\x11max_pods_per_zone\x18\x04 \x01(\t\x12\x0c\n\x04pods\x18\x05 \x01(\r\x12 \n\x18pods_of_other_schedulers\x18\x06 \x01(\r\x12-\n\x06\x62udget\x18\x07 \x01(\x0b\x32\x1d.slo_extender.v1.BudgetStatus\x12\x34\n\nobjectives\x18\x08 \x03(\x0b\x32 .slo_extender.v1.ObjectiveStatus\x12\x0f\n\x07reasons\x18\t \x03(\t\x12\x16\n\x0eselects_no_pod\x18\n \x01(\x08\x12\x0e\n\x06source\x18\x1e \x01(\t\"\xac\x01\n\x0c\x42udgetStatus\x12\x16\n\tremaining\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\nprotect_at\x18\x02 \x01(\x01\x12\x11\n\tprotected\x18\x03 \x01(\x08\x12.\n\nheld_until\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12\x0e\n\x06lowest\x18\x06 \x01(\tB\x0c\n\n_remaining\"\xa8\x01\n\x0fObjectiveStatus\x12\x0e\n\x06signal\x18\x01 \x01(\t\x12\x12\n\x05limit\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05value\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x0b\x61ge_seconds\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x0e\n\x06missed\x18\x05 \x01(\x08\x12\x0f\n\x07problem\x18\x06 \x01(\tB\x08\n\x06_limitB\x08\n\x06_valueB\x0e\n\x0c_age_seconds\"q\n\x08TightCap\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04pods\x18\x04 \x01(\r\x12\x19\n\x11max_pods_per_zone\x18\x05 \x01(\r\x12\r\n\x05zones\x18\x06 \x01(\r\"\xa3\x01\n\x0b\x43lassStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x63\x61nary\x18\x02 \x01(\x08\x12\x32\n\nconfigured\x18\x03 \x01(\x0b\x32\x1e.slo_extender.v1.ClassSettings\x12\x31\n\teffective\x18\x04 \x01(\x0b\x32\x1e.slo_extender.v1.ClassSettings\x12\x0f\n\x07reasons\x18\x05 \x03(\t\"f\n\rClassSettings\x12\x10\n\x08strategy\x18\x01 \x01(\t\x12*\n\x07\x63\x65iling\x18\x02 \x01(\x0b\x32\x19.slo_extender.v1.Percents\x12\x17\n\x0fspread_strength\x18\x03 \x01(\x01\"\x9b\x02\n\x10\x41ttainmentStatus\x12\x0e\n\x06target\x18\x01 \x01(\x01\x12\x16\n\x0ewindow_seconds\x18\x02 \x01(\x01\x12\x15\n\rmin_decisions\x18\x03 \x01(\r\x12,\n\x04rows\x18\x04 \x03(\x0b\x32\x1e.slo_extender.v1.AttainmentRow\x12\x32\n\x07\x63ourses\x18\x05 \x03(\x0b\x32!.slo_extender.v1.AttainmentCourse\x12.\n\x07\x63hanges\x18\x06 \x03(\x0b\x32\x1d.slo_extender.v1.TuningChange\x12\x36\n\nviolations\x18\x07 \x03(\x0b\x32\".slo_extender.v1.ViolatingDecision\"3\n\x05Scope\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06\x63\x61nary\x18\x03 \x01(\x08\"\x83\x01\n\rAttainmentRow\x12%\n\x05scope\x18\x01 \x01(\x0b\x32\x16.slo_extender.v1.Scope\x12\x10\n\x08strategy\x18\x02 \x01(\t\x12\x11\n\tdecisions\x18\x03 \x01(\r\x12\x12\n\nviolations\x18\x04 \x01(\r\x12\x12\n\nattainment\x18\x05 \x01(\x01\"k\n\x10\x41ttainmentCourse\x12%\n\x05scope\x18\x01 \x01(\x0b\x32\x16.slo_extender.v1.Scope\x12\x30\n\x06points\x18\x02 \x03(\x0b\x32 .slo_extender.v1.AttainmentPoint\"a\n\x0f\x41ttainmentPoint\x12&\n\x02\x61t\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\nattainment\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_attainment\"|\n\x0cTuningChange\x12&\n\x02\x61t\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12%\n\x05scope\x18\x02 \x01(\x0b\x32\x16.slo_extender.v1.Scope\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x0f\n\x07message\x18\x04 \x01(\t\"\xe2\x01\n\x11ViolatingDecision\x12-\n\tviolation\x18\x01 \x01(\x0b\x32\x1a.slo_extender.v1.Violation\x12.\n\ndecided_at\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0b\n\x03pod\x18\x04 \x01(\t\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\x12\n\nclass_name\x18\x06 \x01(\t\x12\x0b\n\x03slo\x18\x07 \x01(\t\x12\x0e\n\x06\x63\x61nary\x18\x08 \x01(\x08\x12\x0f\n\x07\x66ollows\x18\t \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'extender._proto.status_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_GETSTATUSREQUEST']._serialized_start=114
-  _globals['_GETSTATUSREQUEST']._serialized_end=132
-  _globals['_GETSTATUSRESPONSE']._serialized_start=135
-  _globals['_GETSTATUSRESPONSE']._serialized_end=972
-  _globals['_AUTOSCALERSTATUS']._serialized_start=974
-  _globals['_AUTOSCALERSTATUS']._serialized_end=1021
-  _globals['_FAILEDCONTROLLER']._serialized_start=1024
-  _globals['_FAILEDCONTROLLER']._serialized_end=1153
-  _globals['_POLICYSTATUS']._serialized_start=1156
-  _globals['_POLICYSTATUS']._serialized_end=1320
-  _globals['_USAGESTATUS']._serialized_start=1323
-  _globals['_USAGESTATUS']._serialized_end=1465
-  _globals['_ZONESTATUS']._serialized_start=1468
-  _globals['_ZONESTATUS']._serialized_end=1680
-  _globals['_NODESTATUS']._serialized_start=1683
-  _globals['_NODESTATUS']._serialized_end=1991
-  _globals['_NODESIGNAL']._serialized_start=1993
-  _globals['_NODESIGNAL']._serialized_end=2076
-  _globals['_NODELOAD']._serialized_start=2078
-  _globals['_NODELOAD']._serialized_end=2179
-  _globals['_PENDINGWORKLOAD']._serialized_start=2182
-  _globals['_PENDINGWORKLOAD']._serialized_end=2450
-  _globals['_SLOSTATUS']._serialized_start=2453
-  _globals['_SLOSTATUS']._serialized_end=2726
-  _globals['_BUDGETSTATUS']._serialized_start=2729
-  _globals['_BUDGETSTATUS']._serialized_end=2901
-  _globals['_OBJECTIVESTATUS']._serialized_start=2904
-  _globals['_OBJECTIVESTATUS']._serialized_end=3072
-  _globals['_TIGHTCAP']._serialized_start=3074
-  _globals['_TIGHTCAP']._serialized_end=3187
-  _globals['_CLASSSTATUS']._serialized_start=3190
-  _globals['_CLASSSTATUS']._serialized_end=3353
-  _globals['_CLASSSETTINGS']._serialized_start=3355
-  _globals['_CLASSSETTINGS']._serialized_end=3457
-  _globals['_ATTAINMENTSTATUS']._serialized_start=3460
-  _globals['_ATTAINMENTSTATUS']._serialized_end=3743
-  _globals['_SCOPE']._serialized_start=3745
-  _globals['_SCOPE']._serialized_end=3796
-  _globals['_ATTAINMENTROW']._serialized_start=3799
-  _globals['_ATTAINMENTROW']._serialized_end=3930
-  _globals['_ATTAINMENTCOURSE']._serialized_start=3932
-  _globals['_ATTAINMENTCOURSE']._serialized_end=4039
-  _globals['_ATTAINMENTPOINT']._serialized_start=4041
-  _globals['_ATTAINMENTPOINT']._serialized_end=4138
-  _globals['_TUNINGCHANGE']._serialized_start=4140
-  _globals['_TUNINGCHANGE']._serialized_end=4264
-  _globals['_VIOLATINGDECISION']._serialized_start=4267
-  _globals['_VIOLATINGDECISION']._serialized_end=4493
+  _globals['_GETSTATUSREQUEST']._serialized_start=146
+  _globals['_GETSTATUSREQUEST']._serialized_end=164
+  _globals['_GETSTATUSRESPONSE']._serialized_start=167
+  _globals['_GETSTATUSRESPONSE']._serialized_end=1143
+  _globals['_HEALTHPROBLEM']._serialized_start=1145
+  _globals['_HEALTHPROBLEM']._serialized_end=1221
+  _globals['_AUTOSCALERSTATUS']._serialized_start=1223
+  _globals['_AUTOSCALERSTATUS']._serialized_end=1270
+  _globals['_FAILEDCONTROLLER']._serialized_start=1273
+  _globals['_FAILEDCONTROLLER']._serialized_end=1402
+  _globals['_POLICYSTATUS']._serialized_start=1405
+  _globals['_POLICYSTATUS']._serialized_end=1569
+  _globals['_USAGESTATUS']._serialized_start=1572
+  _globals['_USAGESTATUS']._serialized_end=1714
+  _globals['_ZONESTATUS']._serialized_start=1717
+  _globals['_ZONESTATUS']._serialized_end=1929
+  _globals['_NODESTATUS']._serialized_start=1932
+  _globals['_NODESTATUS']._serialized_end=2240
+  _globals['_NODESIGNAL']._serialized_start=2242
+  _globals['_NODESIGNAL']._serialized_end=2325
+  _globals['_NODELOAD']._serialized_start=2327
+  _globals['_NODELOAD']._serialized_end=2428
+  _globals['_PENDINGWORKLOAD']._serialized_start=2431
+  _globals['_PENDINGWORKLOAD']._serialized_end=2699
+  _globals['_SLOSTATUS']._serialized_start=2702
+  _globals['_SLOSTATUS']._serialized_end=2999
+  _globals['_BUDGETSTATUS']._serialized_start=3002
+  _globals['_BUDGETSTATUS']._serialized_end=3174
+  _globals['_OBJECTIVESTATUS']._serialized_start=3177
+  _globals['_OBJECTIVESTATUS']._serialized_end=3345
+  _globals['_TIGHTCAP']._serialized_start=3347
+  _globals['_TIGHTCAP']._serialized_end=3460
+  _globals['_CLASSSTATUS']._serialized_start=3463
+  _globals['_CLASSSTATUS']._serialized_end=3626
+  _globals['_CLASSSETTINGS']._serialized_start=3628
+  _globals['_CLASSSETTINGS']._serialized_end=3730
+  _globals['_ATTAINMENTSTATUS']._serialized_start=3733
+  _globals['_ATTAINMENTSTATUS']._serialized_end=4016
+  _globals['_SCOPE']._serialized_start=4018
+  _globals['_SCOPE']._serialized_end=4069
+  _globals['_ATTAINMENTROW']._serialized_start=4072
+  _globals['_ATTAINMENTROW']._serialized_end=4203
+  _globals['_ATTAINMENTCOURSE']._serialized_start=4205
+  _globals['_ATTAINMENTCOURSE']._serialized_end=4312
+  _globals['_ATTAINMENTPOINT']._serialized_start=4314
+  _globals['_ATTAINMENTPOINT']._serialized_end=4411
+  _globals['_TUNINGCHANGE']._serialized_start=4413
+  _globals['_TUNINGCHANGE']._serialized_end=4537
+  _globals['_VIOLATINGDECISION']._serialized_start=4540
+  _globals['_VIOLATINGDECISION']._serialized_end=4766
 # @@protoc_insertion_point(module_scope)

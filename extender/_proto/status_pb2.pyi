@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from extender._proto import decision_pb2 as _decision_pb2
+from extender._proto import incident_pb2 as _incident_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -63,6 +64,10 @@ class GetStatusResponse(_message.Message):
     FAILED_CONTROLLERS_FIELD_NUMBER: _builtins.int
     PODS_ALONE_UNDER_CAP_FIELD_NUMBER: _builtins.int
     AUTOSCALER_FIELD_NUMBER: _builtins.int
+    INCIDENTS_FIELD_NUMBER: _builtins.int
+    INCIDENT_COUNT_FIELD_NUMBER: _builtins.int
+    API_PROBLEM_FIELD_NUMBER: _builtins.int
+    HEALTH_FIELD_NUMBER: _builtins.int
     ACTIONS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The extender's release."""
@@ -75,6 +80,10 @@ class GetStatusResponse(_message.Message):
     """Empty once it is ready. Until then the cluster may be only partly known."""
     pending_pods: _builtins.int
     """This scheduler's pods that have no node."""
+    incident_count: _builtins.int
+    """How many that day had."""
+    api_problem: _builtins.str
+    """Why the API server did not answer just now."""
     @_builtins.property
     def at(self) -> _timestamp_pb2.Timestamp:
         """When the building began, by the extender's clock."""
@@ -122,6 +131,14 @@ class GetStatusResponse(_message.Message):
     @_builtins.property
     def autoscaler(self) -> Global___AutoscalerStatus: ...
     @_builtins.property
+    def incidents(self) -> _containers.RepeatedCompositeFieldContainer[_incident_pb2.Incident]:
+        """The latest 5 of the last day, newest first."""
+
+    @_builtins.property
+    def health(self) -> _containers.RepeatedCompositeFieldContainer[Global___HealthProblem]:
+        """What doctor's checks of the running extender find wrong, the failures first."""
+
+    @_builtins.property
     def actions(self) -> _containers.RepeatedCompositeFieldContainer[_decision_pb2.Action]:
         """The latest 50 of this process, newest first."""
 
@@ -148,15 +165,48 @@ class GetStatusResponse(_message.Message):
         failed_controllers: _abc.Iterable[Global___FailedController] | None = ...,
         pods_alone_under_cap: _abc.Iterable[_builtins.str] | None = ...,
         autoscaler: Global___AutoscalerStatus | None = ...,
+        incidents: _abc.Iterable[_incident_pb2.Incident] | None = ...,
+        incident_count: _builtins.int = ...,
+        api_problem: _builtins.str = ...,
+        health: _abc.Iterable[Global___HealthProblem] | None = ...,
         actions: _abc.Iterable[_decision_pb2.Action] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "attainment", b"attainment", "autoscaler", b"autoscaler", "policy", b"policy", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "at", b"at", "attainment", b"attainment", "autoscaler", b"autoscaler", "classes", b"classes", "decisions", b"decisions", "failed_controllers", b"failed_controllers", "identity", b"identity", "leader", b"leader", "nodes", b"nodes", "pending", b"pending", "pending_pods", b"pending_pods", "pods_alone_under_cap", b"pods_alone_under_cap", "policy", b"policy", "scheduler_name", b"scheduler_name", "slos", b"slos", "tight_caps", b"tight_caps", "usage", b"usage", "version", b"version", "why_not_ready", b"why_not_ready", "zones", b"zones"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "api_problem", b"api_problem", "at", b"at", "attainment", b"attainment", "autoscaler", b"autoscaler", "classes", b"classes", "decisions", b"decisions", "failed_controllers", b"failed_controllers", "health", b"health", "identity", b"identity", "incident_count", b"incident_count", "incidents", b"incidents", "leader", b"leader", "nodes", b"nodes", "pending", b"pending", "pending_pods", b"pending_pods", "pods_alone_under_cap", b"pods_alone_under_cap", "policy", b"policy", "scheduler_name", b"scheduler_name", "slos", b"slos", "tight_caps", b"tight_caps", "usage", b"usage", "version", b"version", "why_not_ready", b"why_not_ready", "zones", b"zones"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetStatusResponse: _TypeAlias = GetStatusResponse  # noqa: Y015
+
+@_typing.final
+class HealthProblem(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHECK_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    FIX_FIELD_NUMBER: _builtins.int
+    check: _builtins.str
+    result: _builtins.str
+    """fail or warn."""
+    message: _builtins.str
+    fix: _builtins.str
+    def __init__(
+        self,
+        *,
+        check: _builtins.str = ...,
+        result: _builtins.str = ...,
+        message: _builtins.str = ...,
+        fix: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check", b"check", "fix", b"fix", "message", b"message", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HealthProblem: _TypeAlias = HealthProblem  # noqa: Y015
 
 @_typing.final
 class AutoscalerStatus(_message.Message):
@@ -555,6 +605,7 @@ class SloStatus(_message.Message):
     BUDGET_FIELD_NUMBER: _builtins.int
     OBJECTIVES_FIELD_NUMBER: _builtins.int
     REASONS_FIELD_NUMBER: _builtins.int
+    SELECTS_NO_POD_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     namespace: _builtins.str
@@ -567,6 +618,8 @@ class SloStatus(_message.Message):
     """The pods that it applies to, terminating ones aside."""
     pods_of_other_schedulers: _builtins.int
     """How many of them have another schedulerName."""
+    selects_no_pod: _builtins.bool
+    """It applies to no pod, and so protects nothing."""
     source: _builtins.str
     """Where it came from: "policy", or the Sloth and Pyrra objects and "pod annotation"."""
     @_builtins.property
@@ -591,11 +644,12 @@ class SloStatus(_message.Message):
         budget: Global___BudgetStatus | None = ...,
         objectives: _abc.Iterable[Global___ObjectiveStatus] | None = ...,
         reasons: _abc.Iterable[_builtins.str] | None = ...,
+        selects_no_pod: _builtins.bool = ...,
         source: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "class_name", b"class_name", "max_pods_per_zone", b"max_pods_per_zone", "name", b"name", "namespace", b"namespace", "objectives", b"objectives", "pods", b"pods", "pods_of_other_schedulers", b"pods_of_other_schedulers", "reasons", b"reasons", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "class_name", b"class_name", "max_pods_per_zone", b"max_pods_per_zone", "name", b"name", "namespace", b"namespace", "objectives", b"objectives", "pods", b"pods", "pods_of_other_schedulers", b"pods_of_other_schedulers", "reasons", b"reasons", "selects_no_pod", b"selects_no_pod", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -615,7 +669,7 @@ class BudgetStatus(_message.Message):
     """In percent; negative when overspent. Absent when unknown."""
     protect_at: _builtins.float
     protected: _builtins.bool
-    """At or below protect_at. In Audit mode nothing is held all the same."""
+    """At or below protect_at, with pods to protect. In Audit mode nothing is held all the same."""
     problem: _builtins.str
     """What was wrong with the last poll."""
     lowest: _builtins.str

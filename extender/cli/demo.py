@@ -14,7 +14,7 @@ def demo(
     ] = False,
     act: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help="Play one act: 1 placement, 2 the SLO loop, 3 rebalancing."),
+        typer.Option(metavar="N", min=1, help="Play one act: 1 placement, 2 the SLO loop, 3 an incident."),
     ] = None,
 ) -> None:
     """Compare placements with and without the extender, on a real control plane on this machine."""

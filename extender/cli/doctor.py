@@ -5,8 +5,8 @@ import typer
 from extender.cli.remote import remote
 from extender.cli.terminal import Output, OutputOption, print_json, safe
 from extender.client.checks.examination import examine
-from extender.client.checks.finding import Result
 from extender.client.target import Target
+from extender.inspection.health.finding import Result
 
 _JSON_KEYS = ("check", "result", "message", "mend")
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}

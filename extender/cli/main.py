@@ -11,7 +11,17 @@ import typer
 from extender import __version__
 
 COMMANDS = (
-    *("assess", "explain", "status", "report", "rebalance", "doctor", "serve", "scheduler_config"),
+    *(
+        "assess",
+        "explain",
+        "status",
+        "report",
+        "incidents",
+        "rebalance",
+        "doctor",
+        "serve",
+        "scheduler_config",
+    ),
     *("validate", "simulate", "schema", "untaint", "demo"),
 )
 

@@ -40,7 +40,8 @@ async def report(
     """Show what happened to each namespace and workload, and what Enforce has changed."""
 
     request = GetReportRequest(
-        since_seconds=_seconds(since), max_rows=_MAX_ROWS if show_all or output is ReportFormat.JSON else 0
+        since_seconds=seconds_back(since),
+        max_rows=_MAX_ROWS if show_all or output is ReportFormat.JSON else 0,
     )
     async with connected(target) as stub:
         response = await stub.GetReport(request, timeout=target.timeout)
@@ -50,7 +51,7 @@ async def report(
         typer.echo("\n".join((markdown_lines if output is ReportFormat.MARKDOWN else text_lines)(response)))
 
 
-def _seconds(written: str) -> int:
+def seconds_back(written: str) -> int:
     try:
         seconds = parse_delay(written)
     except ValueError:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from extender._proto import report_pb2 as pb
+from extender.cli.incident_text import incident_line
 from extender.wording import duration
 
 UNMEASURED = "unmeasured"
@@ -55,6 +56,8 @@ def sections_of(report: pb.GetReportResponse) -> Iterator[ReportSection]:
         if actions := [each for each in report.actions if each.dry_run == dry_run]:
             cells = [[each.reason, _name(each), f"{each.count:,}"] for each in actions]
             yield ReportSection(title, (), ("Reason", "Workload", "Count"), cells, 2)
+    if report.incidents:
+        yield ReportSection("Incidents", [*map(incident_line, report.incidents)])
     yield ReportSection("Terms", _TERMS)
 
 

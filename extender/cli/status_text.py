@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from extender._proto import status_pb2 as pb
 from extender._proto.decision_pb2 import Action
 from extender.cli.actions import reason_of, subject_of
+from extender.cli.incident_text import incident_line
 from extender.cli.terminal import safe
-from extender.client.checks.running import describe_failure
+from extender.inspection.health.checks import describe_failure
 from extender.policy.autoscaler import describe_found
 from extender.wording import counted, duration, share
 
@@ -29,6 +30,7 @@ def status_lines(status: pb.GetStatusResponse, show_all: bool) -> Iterator[str]:
         _zones(status),
         _nodes(status, limit),
         _slos(status, limit),
+        map(safe, map(incident_line, status.incidents)),
         _attainment(status.attainment, limit),
         _actions(status, limit),
         _pending(status),
@@ -160,6 +162,7 @@ def _slos(status: pb.GetStatusResponse, limit: int | None) -> Iterator[str]:
     def row(slo: pb.SloStatus) -> list[object]:
         remaining = share(left(slo)) if left(slo) < math.inf else "unknown"
         budget = [remaining, _protection(slo.budget, status)] if slo.HasField("budget") else ["", ""]
+        budget[1] = "none: it selects no pod" if slo.selects_no_pod else budget[1]
         objectives = ", ".join(map(_objective, slo.objectives))
         return [slo.name, slo.class_name, slo.pods, slo.max_pods_per_zone, *budget, objectives, slo.source]
 

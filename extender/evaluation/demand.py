@@ -97,6 +97,7 @@ class Demand(NamedTuple):
     siblings_per_zone: "array[int]"
     siblings_per_row: dict[int, int]
     forecasts: Forecasts = NO_FORECASTS
+    risk_weight: float = 0.0  # 0 where every pod has the same, so that weights play no part
     by_request: bool = False  # a stale node's pods count by their requests too
     is_replacement: bool = False  # the pods that are gone since a node's sample do not count
     packed_by: tuple[tuple[str, int], ...] = ()  # the extended resources that it is packed by
@@ -152,6 +153,7 @@ def demand_of(
         siblings_per_zone=per_zone,
         siblings_per_row=counts_of(group.rows),
         forecasts=pod.forecasts,
+        risk_weight=settings.risk_weight if cluster.nodes.has_other_weights(settings.risk_weight) else 0.0,
         packed_by=_extended(pod.info) if pod.info.template.other_requests and scorer in _PACKING else (),
         may_waive=may_waive,
         can_relax=settings.relax_after < math.inf,

@@ -2,7 +2,7 @@
 
 import logging
 
-from extender.kube.events import Events, Reference
+from extender.kube.events import Events, Reference, Severity
 from extender.runtime import Metrics
 from extender.state.actions import Action, ActionLog
 
@@ -22,10 +22,12 @@ class ActionRecorder:
             for dry_run in ("false", "true"):
                 self._counter.labels(reason, dry_run)
 
-    def record(self, about: Reference, action: Action, dedup_key: str = "") -> None:
+    def record(
+        self, about: Reference, action: Action, dedup_key: str = "", severity: Severity = "Normal"
+    ) -> None:
         """A repeat for the same object, reason and key is dropped, so a dry run may say it at each step."""
         message = f"Dry run: {action.message}" if action.dry_run else action.message
-        if self._events.emit(about, "Normal", action.reason, message, f"{dedup_key}{action.dry_run}"):
+        if self._events.emit(about, severity, action.reason, message, f"{dedup_key}{action.dry_run}"):
             self._counter.labels(action.reason, str(action.dry_run).lower()).inc()
             self._actions.add(action)
             log.info(message, extra={"reason": action.reason, "object": about["name"]})

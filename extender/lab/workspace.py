@@ -11,6 +11,8 @@ from types import TracebackType
 from typing import Self
 
 import yaml
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.registry import Collector
 
 from extender.lab.binaries import find_binary
 from extender.lab.client import Json
@@ -95,6 +97,17 @@ class Workspace:
                 f"{name} ended with status {done.returncode}: {' '.join(done.stderr.split())[-600:]}"
             )
         return done.stdout
+
+    def scrape(self, collector: Collector) -> PrometheusProcess:
+        """Starts a Prometheus that reads the collector twice a second."""
+        registry, port = CollectorRegistry(), self.free_port()
+        registry.register(collector)
+        exporter, _ = start_http_server(port, "127.0.0.1", registry)
+        self._cleanup.callback(exporter.server_close)
+        self._cleanup.callback(exporter.shutdown)
+        targets = [{"targets": [f"127.0.0.1:{port}"]}]
+        job = {"job_name": "lab", "scrape_interval": "500ms", "static_configs": targets}
+        return self.start_prometheus({"scrape_configs": [job]})
 
     def start_prometheus(self, config: str | Json, *flags: str, wait: bool = True) -> PrometheusProcess:
         """With TLS or passwords in `flags`, pass `wait=False` and wait in your own way."""

@@ -16,6 +16,7 @@ class Adjustments:
     switched_to_spread: frozenset[Scope] = frozenset()  # replaces a packing strategy only
     ceilings: Mapping[Scope, tuple[float, float]] = field(default_factory=dict)  # by class
     spread_strengths: Mapping[Scope, float] = field(default_factory=dict)  # by class
+    at_risk: frozenset[str] = frozenset()  # the SLOs that are low on budget or burn it fast
 
 
 NO_ADJUSTMENTS = Adjustments()

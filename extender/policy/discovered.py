@@ -10,6 +10,11 @@ from extender.wording import listed
 # What Sloth allows in a name. Every Kubernetes name, and so every Pyrra SLO's, has this form too.
 ID = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,251}[A-Za-z0-9])?")
 FROM_THE_POLICY = "policy"
+# For an SLO of the policy, and for a discovered one.
+NO_POD_HINTS = (
+    "Check its namespace and selector. A pod belongs to the first SLO that matches it.",
+    "Say which pods of its namespace it is for in its annotation slo-extender.io/selector.",
+)
 _LONGEST_NAME = 140
 
 IdsByTool = Mapping[str, Iterable[str]]

@@ -52,6 +52,7 @@ class PodPolicy:
     slo_group: str = ""
     combined_slo: str = ""  # the name of its SLO, if that was made for pods like it
     spread_strength: float = 1.0
+    risk_weight: float = 1.0  # how much its work counts when its node is overloaded
     canary: bool = False
     on_pool: "PodPolicy | None" = None  # what applies instead on the canary's nodes
 
@@ -73,6 +74,11 @@ class PodPolicy:
     def __hash__(self) -> int:
         # An Slo holds a dict and has no hash.
         return hash((self.class_name, self.slo and self.slo.name, self.zone_cap, self.errors, self.group))
+
+
+def _risk_weight(violation_weight: float, is_at_risk: bool) -> float:
+    """A larger weight would crowd the other classes until their overload spills back."""
+    return min(max(2 * violation_weight, 0.5), 2.5) ** 3 * (2 if is_at_risk else 1)
 
 
 def stable_draw(text: str) -> float:
@@ -194,5 +200,6 @@ class Resolver:
             slo_group=discovered.capped_with if discovered else slo.name if slo else "",
             combined_slo=discovered.name if discovered and discovered.is_combined else "",
             spread_strength=adjusted.spread_strengths.get(scope, pod_class.spread_strength),
+            risk_weight=_risk_weight(pod_class.violation_weight, bool(slo and slo.name in adjusted.at_risk)),
             canary=canary,
         )

@@ -24,6 +24,8 @@ class ReplayStage:
         self.nodes = nodes
         self.names = scenario.trace.names
         self.kinds = scenario.trace.kinds
+        self.classes = scenario.classes or ("",) * len(self.names)
+        self.is_critical = (np.array(self.classes) == "critical")[scenario.workload_of]  # by pod
         self.node_size = scenario.node_size
         self.zone_of = np.arange(nodes) % scenario.zones
         self.workload_of = scenario.workload_of
@@ -75,6 +77,7 @@ class Outcome(NamedTuple):
     exposed: float  # a percentage of all CPU demand, as is the next
     unplaced: float
     moves: float = 0.0  # evictions for each pod and day
+    critical: float = 0.0  # exposed and unplaced, as a percentage of the critical workloads' demand
 
     @property
     def total(self) -> float:
@@ -89,7 +92,7 @@ def replay(
 ) -> Outcome:
     stage = ReplayStage(scenario, nodes)
     scheduler, ties = start(stage), np.random.default_rng([scenario.seed, 2])
-    exposed = unplaced = demand = pod_days = moves = 0.0
+    exposed = unplaced = demand = pod_days = moves = critical = critical_demand = 0.0
     for step, usage in enumerate(scenario.trace.usage):
         exists = scenario.existing(step)
         while step > FIRST_STEP and (evicted := scheduler.evictions()):
@@ -112,12 +115,20 @@ def replay(
             exposed += loads[CPU, loads[CPU] > OVERLOADED * stage.node_size[CPU]].sum()
             unplaced += bins[CPU, 0]
             demand += bins[CPU].sum()
+            is_hurt = np.append(True, loads[CPU] > OVERLOADED * stage.node_size[CPU])[stage.node_of + 1]
+            critical += used[CPU, stage.is_critical & is_hurt].sum()
+            critical_demand += used[CPU, stage.is_critical].sum()
             pod_days += int(exists.sum()) / STEPS_PER_DAY
         scheduler.observe(step, usage, loads)
         if step >= FIRST_STEP:
             on_step()
     shares = (float(100 * part / demand) if demand else 0.0 for part in (exposed, unplaced))
-    return Outcome(next(shares), next(shares), moves and moves / pod_days)
+    return Outcome(
+        next(shares),
+        next(shares),
+        moves and moves / pod_days,
+        float(critical and 100 * critical / critical_demand),
+    )
 
 
 def _schedule(stage: ReplayStage, scheduler: Scheduler, pod: int, ties: np.random.Generator) -> None:

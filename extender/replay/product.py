@@ -10,7 +10,7 @@ from extender.controllers.rebalancing.rules.eligibility import evicts
 from extender.evaluation.evaluator import passing
 from extender.placement.placer import Placer
 from extender.policy.document import Policy
-from extender.policy.pod_keys import MOVABLE_KEY
+from extender.policy.pod_keys import CLASS_KEY, MOVABLE_KEY
 from extender.replay.engine import Indices, ReplayStage
 from extender.replay.rebalancing import ReplayedRebalancer
 from extender.replay.scenario import FIRST_STEP
@@ -34,7 +34,9 @@ class ProductScheduler:
         self._rebalancer = ReplayedRebalancer(self._placer) if evicts(policy) else None
         self._now = _MIDNIGHT
         self._node_names = np.array([f"node-{node}" for node in range(stage.nodes)], object)
-        self._templates = list(map(pod_template, stage.names, stage.kinds, stage.requests.T.tolist()))
+        self._templates = list(
+            map(pod_template, stage.names, stage.kinds, stage.requests.T.tolist(), stage.classes)
+        )
         self._profile_keys = [self._cluster.describe(each).profile_key for each in self._templates]
         self._workload_of: list[int] = stage.workload_of.tolist()
         self._pods: dict[int, PodInfo] = {}
@@ -110,7 +112,7 @@ class ProductScheduler:
         return info
 
 
-def pod_template(workload: str, kind: WorkloadKind, request: Sequence[int]) -> PodInfo:
+def pod_template(workload: str, kind: WorkloadKind, request: Sequence[int], class_name: str = "") -> PodInfo:
     """A workload called NAMESPACE/NAME runs there with the label app=NAME, so that SLOs can match it."""
     namespace, _, name = workload.rpartition("/")
     cpu, memory = request
@@ -121,7 +123,8 @@ def pod_template(workload: str, kind: WorkloadKind, request: Sequence[int]) -> P
             "metadata": {
                 "name": "template",
                 "namespace": namespace or _NAMESPACE,
-                "labels": {"app": name, "app.kubernetes.io/name": name},
+                "labels": {"app": name, "app.kubernetes.io/name": name}
+                | ({CLASS_KEY: class_name} if class_name else {}),
                 "annotations": {MOVABLE_KEY: "false"} if kind is WorkloadKind.DAEMON_SET else {},
                 "ownerReferences": [owner],
             },

@@ -23,6 +23,7 @@ class Scenario:
     workload_of: NDArray[np.intp]  # by pod
     ordinal_of: NDArray[np.intp]  # by pod: its place in its workload, from 0
     redeployed: NDArray[np.bool_]  # by step, then workload
+    classes: tuple[str, ...] = ()  # by workload. Without them, each is of the policy's default class
 
     @classmethod
     def of(cls, trace: Trace, node_size: tuple[int, int], seed: int, zones: int = 1) -> "Scenario":

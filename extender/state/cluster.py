@@ -27,6 +27,7 @@ from extender.state.zone_outages import ZoneOutages
 from extender.state.zone_reservations import ZoneReservations
 
 _DELETIONS_KEPT = 1000
+_POLLS_REMEMBERED = 120  # of the nodes, in a pod's usual usage: half an hour by default
 
 # Once a pod counts on its node, no total depends on these.
 _INCIDENTAL = {
@@ -240,13 +241,16 @@ class Cluster(PodCache):
     def record_pod_usage(self, namespace: str, samples: Iterable[PodSample], now: float) -> None:
         pods, stale_after = self.pods_by_name.get(namespace, {}), self.policy.utilization.stale_after
         running: dict[ProfileKey, list[Pod]] = defaultdict(list)
+        memory_seconds = _POLLS_REMEMBERED * self.policy.utilization.interval
         for sample in samples:
             pod = pods.get(sample.name)
             if pod is None or now - sample.taken_at > stale_after:
                 continue
             if predates(sample, pod, self._booted_at(pod.info.node)):
                 continue
-            pod.usage, pod.usage_at = (sample.cpu, sample.memory), sample.taken_at
+            if pod.usage_at < (pod.started_at or 0) + pod.settings.warm_up:
+                pod.usage = None  # what it used while it started is not usual
+            pod.note_usage((sample.cpu, sample.memory), sample.taken_at, memory_seconds)
             if pod.counted_row is not None:
                 self.nodes.revise_in_flight(self.nodes.at(pod.counted_row), pod)
             if pod.profile_key and not pod.info.terminating and pod.usage != (None, None):

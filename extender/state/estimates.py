@@ -18,6 +18,7 @@ from extender.state.profiles import (
     HOURS_KEPT,
     NO_FORECASTS,
     OUTLIER_RATIO,
+    RECENT_HOURS,
     STARTUP_SECONDS,
     Forecasts,
     Profile,
@@ -186,7 +187,7 @@ class Estimates:
         changed = set()
         for kept, limit, seconds in (
             (self._recurring, MAX_PROFILES, HOURS_KEPT * 3600),
-            (self._one_off, MAX_ONE_OFF_PROFILES, HOURS_KEPT * 3600),
+            (self._one_off, MAX_ONE_OFF_PROFILES, RECENT_HOURS * 3600),
             (self._provisional, len(self._provisional), RECENT_SECONDS),
         ):
             for key in _outdated(kept, limit, now - seconds):

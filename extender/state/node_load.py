@@ -10,6 +10,7 @@ from extender.policy.document import Policy
 from extender.state.breaches import Breaches, Column
 from extender.state.node_columns import Mask
 from extender.state.nodes import Nodes
+from extender.state.pods import WorkloadKey
 from extender.state.samples import RESOURCE_NAMES, SignalSample
 from extender.state.table import NodeTable
 from extender.wording import percent
@@ -33,11 +34,19 @@ class Overload(NamedTuple):
         return f"{load}, over its ceiling of {percent(self.ceiling)}"
 
 
+class Blame(NamedTuple):
+    """An SLO is being missed on a node."""
+
+    slo: str
+    suspects: tuple[WorkloadKey, ...]  # the likeliest first
+
+
 class NodeLoad:
     """A node's ceiling is the lowest among our pods there. Arrays are by row, or by resource and row."""
 
     def __init__(self, nodes: Nodes, policy: Callable[[], Policy]) -> None:
         self.overloads: dict[str, Overload] = {}  # by node, as of the last `update`
+        self.blames: dict[str, Blame] = {}  # by node
         self._nodes, self._policy = nodes, policy
         self._breaches = self._signal_breaches = Breaches.none()
 
@@ -65,6 +74,10 @@ class NodeLoad:
 
     def is_over(self, now: float) -> Mask:
         return np.asarray(self.shares(now) > self._nodes.table.ceiling + TOLERANCE)
+
+    def is_due(self, node: str) -> bool:
+        """Whether the rebalancer may act on it. An incident does not wait."""
+        return self.is_sustained(node) or (node in self.overloads and node in self.blames)
 
     def is_sustained(self, node: str) -> bool:
         return node in self.overloads and self.overloads[node].is_sustained

@@ -12,7 +12,7 @@ from extender._native.wire import RowIndex
 from extender.policy.document import Policy
 from extender.state.fields import Amounts
 from extender.state.in_flight import Flight, SampleTimes, flight_of
-from extender.state.multisets import Multiset, add_count, changed
+from extender.state.multisets import Multiset, add_count, changed, file_under
 from extender.state.node_info import NodeInfo
 from extender.state.pods import Expected, Pod
 from extender.state.samples import CPU, MEMORY, RESOURCES, NodeSample, SignalSample
@@ -58,6 +58,8 @@ class Nodes:
         self.known_count = 0
         self.version = 0  # rises when a Node object changes
         self.samples_taken = 0
+        self.pods_per_weight: dict[float, int] = {}  # of ours, by risk weight
+        self.with_exclusive_cores: dict[int, Multiset[Pod]] = {}  # by row
         # By namespace, then by cell of `table.unmeasured`: the load that only its own pods count.
         self.load_in_namespace: dict[str, dict[tuple[int, int, int], int]] = {}
         self._by_row: dict[int, Node] = {}
@@ -85,6 +87,9 @@ class Nodes:
     def opened_since(self, since: float) -> list[int]:
         """Returns the rows of the nodes that may have become open to more pods."""
         return [row for row, node in self._by_row.items() if node.tainted_at >= since]
+
+    def has_other_weights(self, weight: float) -> bool:
+        return len(self.pods_per_weight) > (weight in self.pods_per_weight)
 
     def find_node(self, name_or_address: str) -> str | None:
         node = self.get(name_or_address)
@@ -153,6 +158,7 @@ class Nodes:
         node.pods = changed(node.pods, pod, 1)
         self._count(node, pod, 1)
         self.update_in_flight(node, pod)
+        self._count_exclusive(node, pod, 1)
 
     def remove_pod(self, node: Node, pod: Pod) -> None:
         node.pods = changed(node.pods, pod, -1)
@@ -160,6 +166,22 @@ class Nodes:
         for resource, flying in enumerate(node.in_flight):
             if old := flying.pop(pod, None):
                 self._count_flight(node, pod, resource, old, -1)
+        self._count_exclusive(node, pod, -1)
+
+    def _count_exclusive(self, node: Node, pod: Pod, sign: int) -> None:
+        if pod.info.template.exclusive_millicores:
+            file_under(self.with_exclusive_cores, node.row, pod, sign)
+            self._update_exclusive(node)
+
+    def _update_exclusive(self, node: Node) -> None:
+        idle, unread = 0.0, 0
+        for pod in self.with_exclusive_cores.get(node.row, ()):
+            if pod in node.in_flight[CPU] or (pod.usage and pod.usage[CPU] is not None):
+                idle += max(pod.info.template.exclusive_millicores - self.part_of_load(node, pod, CPU), 0)
+            else:
+                unread += pod.info.template.exclusive_millicores
+        # Pods without a reading may be using all that the node does.
+        self.table.exclusive[node.row] = idle + max(unread - self.table.measured.item(CPU, node.row), 0)
 
     def revise(self, node: Node, pod: Pod, expected: Expected) -> None:
         """Give a pod what is now expected of it, and move its node's totals to match."""
@@ -216,6 +238,8 @@ class Nodes:
             self.table.departed[cell] = sum(part for _, part in departures)
         for pod in list(node.pods if went_back else node.in_flight[resource]):
             self._update_in_flight(node, pod, resource)
+        if resource == CPU and node.row in self.with_exclusive_cores:
+            self._update_exclusive(node)
 
     def set_signals(self, node: Node, signals: dict[str, SignalSample]) -> None:
         node.signals, table = signals, self.table
@@ -272,6 +296,7 @@ class Nodes:
         table.count_other_requests(row, pod, sign)
         if not pod.guards_its_node:
             return
+        add_count(self.pods_per_weight, pod.settings.risk_weight, sign)
         settings = pod.settings.on(node.in_pool)
         if settings.relax_after == math.inf:
             table.strict_pods[row] += sign

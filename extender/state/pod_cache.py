@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from extender.policy.adjustments import NO_ADJUSTMENTS
+from extender.policy.discovered import DiscoveredSlo
 from extender.policy.document import Mode, Policy
 from extender.policy.pod_keys import PLACEHOLDER_KEY, RELEASED_KEY, NamespaceInfo
 from extender.policy.resolve import PodPolicy, Resolver
@@ -12,7 +13,7 @@ from extender.state.discovery import DiscoveryState
 from extender.state.estimates import Estimates
 from extender.state.fields import shared
 from extender.state.groups import Groups
-from extender.state.multisets import Multiset, file_under
+from extender.state.multisets import Multiset, add_count, file_under
 from extender.state.namespaces import is_enabled, why_unadoptable
 from extender.state.nodes import Nodes
 from extender.state.pod_index import NO_ROW, PodIndex
@@ -48,6 +49,7 @@ class PodCache:
         self.released: set[Pod] = set()  # by a surge, of any install
         self.reserved: set[Pod] = set()
         self.our_pods_per_namespace: Counter[str] = Counter()  # and observed ones
+        self.pods_per_slo: dict[str, int] = {}
         self.namespaces: dict[str, NamespaceInfo] = {}
         self.system_namespaces = {"kube-system"}  # never adopted or observed
         self.index = PodIndex()
@@ -109,6 +111,20 @@ class PodCache:
                     pod.expected = expected
                 else:
                     self.nodes.revise(self.nodes.at(pod.counted_row), pod, expected)
+
+    def slos_without_pods(self) -> set[str]:
+        """An object that is kept apart from its pods counts as used where an annotation names its IDs."""
+        used = [each for each in self.discovery.slos if each.is_combined and each.name in self.pods_per_slo]
+        named = {(tool, name) for slo in used for tool, ids in slo.ids.items() for name in ids}
+        return {
+            slo.name
+            for slo in self.policy.slos
+            if slo.name not in self.pods_per_slo
+            if not isinstance(slo, DiscoveredSlo)
+            or not (
+                slo.is_combined or any((tool, name) in named for tool, ids in slo.ids.items() for name in ids)
+            )
+        }
 
     def workloads(self) -> list[WorkloadKey]:
         return list(self._by_workload)
@@ -173,6 +189,9 @@ class PodCache:
             file_under(by_key := self._by_workload.setdefault(key.workload, {}), key, pod, sign)
             if not by_key:
                 del self._by_workload[key.workload]
+        if slo := pod.settings.slo:
+            for name in (slo.name, *slo.parts) if isinstance(slo, DiscoveredSlo) else (slo.name,):
+                add_count(self.pods_per_slo, name, sign)
         if name := pod.settings.combined_slo:
             file_under(self.discovery.pods_by_combined_slo, name, pod, sign)
         if pod.info.claims and pod.is_pending:

@@ -51,6 +51,7 @@ class PodTemplate:
     may_preempt: bool
     in_gang: bool  # it is admitted together with others, or not at all
     runs_to_completion: bool
+    exclusive_millicores: int  # that the static CPU manager would keep for it alone
 
 
 _in_use: WeakValueDictionary[tuple[object, ...], PodTemplate] = WeakValueDictionary()
@@ -64,7 +65,7 @@ def read_template(
     fields = (
         rules,
         zlib.crc32(ascii([text(each, "image", _CONTAINER) for each in containers]).encode()),
-        effective_limit(spec, amounts),
+        limit := effective_limit(spec, amounts),
         _read_other_requests(spec, limits) if has_other_requests(spec) else (),
         _read_host_ports(spec, containers, limits),
         bool(spec.get("resourceClaims")),
@@ -76,10 +77,24 @@ def read_template(
         bool(spec.get("schedulingGroup") or spec.get("workloadRef"))
         or not (_POD_GROUP_KEYS.isdisjoint(labels) and _POD_GROUP_KEYS.isdisjoint(annotations)),
         is_job or spec.get("restartPolicy") in ("Never", "OnFailure"),
+        _exclusive_millicores(spec, containers) if limit[0] >= 1000 and limit[1] else 0,
     )
     if (found := _in_use.get(fields)) is None:
         found = _in_use[fields] = PodTemplate(*fields)
     return found
+
+
+def _exclusive_millicores(spec: Json, containers: list[Json]) -> int:
+    """Only a Guaranteed pod's containers get cores of their own, and only whole ones."""
+    total, where = 0, f"{_CONTAINER}.resources"
+    for container in containers + sections(spec, "initContainers", "Pod.spec"):
+        resources = section(container, "resources", _CONTAINER)
+        limit = amounts(resources, "limits", where)
+        if not all(limit) or amounts(resources, "requests", where) != limit:
+            return 0
+        if limit[0] % 1000 == 0 and (container.get("restartPolicy") or container in containers):
+            total += limit[0]
+    return total
 
 
 def _read_other_requests(spec: Json, limits: Limits) -> tuple[tuple[str, int], ...]:

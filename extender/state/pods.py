@@ -140,6 +140,11 @@ class Pod(PodProgress):
         return self.reservation is not None and self.reservation.kind is ReservationKind.BINDING
 
 
+def owner_of(pod: Pod) -> WorkloadKey:
+    """Returns its workload, or else the pod itself as one."""
+    return pod.workload or WorkloadKey(pod.info.namespace, "Pod", pod.info.name)
+
+
 def usage_of(pod: Pod) -> Amounts:
     """Returns the pod's last reading, or else its estimate."""
     cpu, memory = pod.usage or (None, None)

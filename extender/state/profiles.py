@@ -1,17 +1,18 @@
 """What the pods of one revision have used of one resource, hour by hour, and what it is expected to use."""
 
 import math
-from array import array
 from collections.abc import Iterable, Sequence
+from inspect import isgetsetdescriptor
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from extender._native.pods import ProfileFigures
+from extender._native.profiles import HOURS_KEPT as HOURS_KEPT
+from extender._native.profiles import ProfileFigures
 
 HOURS_A_DAY = 24
-HOURS_KEPT = 48
+RECENT_HOURS = 48
 HOURS_TO_FORECAST = 12
 PERCENTILE = 0.95
 OUTLIER_RATIO = 2
@@ -22,11 +23,9 @@ SURGE_HOURS = 24.0
 # A new forecast touches every node that the workload is on, so small moves wait for the next hour.
 _NOTABLE_MOVE = 0.05
 
-# Each is by the present hour, then by hour of the day.
-_AHEAD = (np.arange(HOURS_A_DAY) - np.arange(HOURS_KEPT)[:, None]) % HOURS_A_DAY
-_SURGE_LEFT = np.exp(-_AHEAD / SURGE_HOURS)
-_YESTERDAY = (np.arange(HOURS_KEPT)[:, None] + _AHEAD - HOURS_A_DAY) % HOURS_KEPT
-_OTHER_DAY = (_YESTERDAY + HOURS_A_DAY) % HOURS_KEPT
+_SURGE_LEFT = np.exp(-np.arange(HOURS_A_DAY) / SURGE_HOURS)
+# A pod that is placed on Saturday still runs on Monday.
+_DAYS_AHEAD = 3
 
 
 def hour_of(moment: float) -> int:
@@ -66,14 +65,18 @@ class Hour(NamedTuple):
 
 
 class Profile(ProfileFigures):
-    __slots__ = ("forecast", "inherited", "peaks", "request")
+    __slots__ = ("forecast", "inherited", "request")
 
     def __init__(self) -> None:
-        self.peaks = array("f", [math.nan]) * HOURS_KEPT  # a ring that ends at `hour`; NaN is no reading
         self.request: int | None = None  # of the workload's newest pod
         # What the pods of the profile that it was copied from last used, until its own are past start-up.
         self.inherited: float | None = None
         self.forecast: Forecast | None = None
+
+    @property
+    def peaks(self) -> NDArray[np.float32]:
+        """For each hour up to `hour`, the oldest first. NaN is no reading."""
+        return np.frombuffer(self.packed_peaks(), np.float32)
 
     @property
     def is_established(self) -> bool:
@@ -99,9 +102,11 @@ class Profile(ProfileFigures):
     def successor(self) -> "Profile":
         """A first guess for the pods of another revision or size."""
         other = Profile()
-        for name in () if self.is_refuted else _FIELDS:
-            setattr(other, name, getattr(self, name))
-        other.peaks, other.request, other.is_measured = other.peaks[:], self.request, False
+        if not self.is_refuted:
+            other.copy_peaks(self)
+            for name in _FIELDS:
+                setattr(other, name, getattr(self, name))
+        other.request, other.is_measured = self.request, False
         other.inherited = other.latest = self.latest or self._recent_peak()
         return other
 
@@ -111,7 +116,7 @@ class Profile(ProfileFigures):
         self.latest, self.is_measured = used, True
 
     def observe_startup(self, used: float, now: float) -> None:
-        if used >= self.startup or hour_of(now) - self.startup_in >= HOURS_KEPT:
+        if used >= self.startup or hour_of(now) - self.startup_in >= RECENT_HOURS:
             self.startup, self.startup_in = math.ceil(used), hour_of(now)
 
     def observe(self, steady: Sequence[float], now: float, request: int) -> None:
@@ -120,73 +125,61 @@ class Profile(ProfileFigures):
         mean, peak = sum(steady) / len(steady), high_percentile(steady)
         self.latest, self.is_measured = peak, True
         if self.is_refuted:
-            self.peaks, self.hour, self.hours_seen = array("f", [math.nan]) * HOURS_KEPT, 0, 0
+            self.forget_peaks()
         self.inherited = None
-        is_new_hour = self._advance(hour_of(now))
-        if not self.peaks[self.hour % HOURS_KEPT] >= peak:
-            self.peaks[self.hour % HOURS_KEPT] = peak
-            self._rank_peaks()
+        is_new_hour = self.advance(hour_of(now))
+        self.raise_peaks(((self.hour, peak),))
         if is_new_hour or (self.forecast and abs(mean - self.forecast.present) > self.drift):
             self._predict(mean, request)
 
     def fill(self, hours: Iterable[tuple[int, float]], now: float, request: int) -> None:
         """Take hours that were recorded elsewhere. Where both have an hour, the higher peak stands."""
-        self._advance(hour_of(now))
+        self.advance(hour_of(now))
         if self.request is None:
             self.request = request
-        for number, peak in hours:
-            is_usable = 0 <= self.hour - number < HOURS_KEPT and 0 <= peak < math.inf
-            if is_usable and request != self.request:
-                self.changed_in = max(self.changed_in, number)
-            if is_usable and not self.peaks[number % HOURS_KEPT] >= peak:
-                self.peaks[number % HOURS_KEPT] = peak
-        self._rank_peaks()
+        newest = self.raise_peaks(hours)
+        if request != self.request:
+            self.changed_in = max(self.changed_in, newest)
+        self.rank_peaks()
         self._predict(self.forecast.present if self.forecast else self.latest or None, request)
 
     def _note_request(self, request: int, hour: int) -> None:
         if request != self.request:
             self.changed_in = 0 if self.request is None or not self.hours_seen else hour
             self.request = request
-            self._rank_peaks()
+            self.rank_peaks()
 
     def _recent_peak(self) -> float:
-        slot = self.hour % HOURS_KEPT
-        return max((peak for peak in (self.peaks[slot], self.peaks[slot - 1]) if peak >= 0), default=0.0)
-
-    def _advance(self, hour: int) -> bool:
-        if hour <= self.hour:
-            return False
-        for skipped in range(max(self.hour + 1, hour - HOURS_KEPT + 1), hour + 1) if self.hours_seen else ():
-            self.peaks[skipped % HOURS_KEPT] = math.nan
-        self.hour = hour
-        return True
-
-    def _rank_peaks(self) -> None:
-        seen = [peak for peak in self.peaks if peak >= 0]
-        self.hours_seen, self.usual_peak = len(seen), high_percentile(seen) if seen else 0.0
-        since = range(self.changed_in + 1, self.hour + 1)
-        is_recent = len(since) < HOURS_KEPT
-        self.hours_at_request = (
-            sum(self.peaks[hour % HOURS_KEPT] >= 0 for hour in since) if is_recent else len(seen)
-        )
+        return max((peak for peak in (self.peak(0), self.peak(1)) if peak >= 0), default=0.0)
 
     def _predict(self, present: float | None, request: int) -> None:
         if self.hours_seen < HOURS_TO_FORECAST:
             self.forecast = None
             return
-        slot, peaks = self.hour % HOURS_KEPT, np.frombuffer(self.peaks, np.float32)
-        usual = peaks[_YESTERDAY[slot]]
-        if self.hours_seen < HOURS_KEPT:
-            # An hour that neither day has is taken to be busy, never idle.
-            np.copyto(usual, peaks[_OTHER_DAY[slot]], where=np.isnan(usual))
-            usual[np.isnan(usual)] = max(request, self.usual_peak)
+        usual = self._next_day()
+        # An hour that no day has is taken to be busy, never idle.
+        usual[np.isnan(usual)] = max(request, self.usual_peak)
         lately = self._recent_peak()
         if present is None:
             present = lately
         surge = (present + max(present, lately)) / 2
-        hours = np.ceil(usual + np.maximum(surge - usual, 0) * _SURGE_LEFT[slot])
-        self.forecast = Forecast(hours.astype(np.float32).tobytes(), round(present))
+        hours = np.ceil(usual + np.maximum(surge - usual, 0) * _SURGE_LEFT).astype(np.float32).tobytes()
+        midnight = 4 * (-self.hour % HOURS_A_DAY)
+        self.forecast = Forecast(hours[midnight:] + hours[:midnight], round(present))
         self.drift = _NOTABLE_MOVE * max(self.usual_peak, request)
 
+    def _next_day(self) -> NDArray[np.float32]:
+        """Returns the peaks to expect from this hour on, by the same days of last week.
 
-_FIELDS = [name for name in (*vars(ProfileFigures), *Profile.__slots__) if not name.startswith("_")]
+        Until those have been seen, the day may be like any other. A new high of yesterday is believed.
+        """
+        days = self.peaks[:-1].reshape(-1, HOURS_A_DAY)
+        highest = np.fmax.reduce(days)
+        is_like_last_week = (days[0] >= 0) & ~(days[-1] > np.fmax.reduce(days[:-1]))
+        return np.asarray(np.where(is_like_last_week, np.fmax.reduce(days[:_DAYS_AHEAD]), highest))
+
+
+_FIELDS = [
+    *(name for name, member in vars(ProfileFigures).items() if isgetsetdescriptor(member)),
+    *Profile.__slots__,
+]

@@ -5,9 +5,12 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
+from extender.policy.slos import Slo
 from extender.policy.suggest import printable
 
 BUDGET_STANDS_SECONDS = 3600.0
+# A budget that is worked out as 1 - 0.8 must count as 20%.
+_TOLERANCE = 1e-9
 
 
 class Signal(StrEnum):
@@ -46,6 +49,12 @@ _WORSE_WHEN_LOWER = (Signal.BUDGET, Signal.THROUGHPUT)
 def worst(signal: Signal, values: Iterable[float]) -> float | None:
     """None when no value is a finite number."""
     return (min if signal in _WORSE_WHEN_LOWER else max)(filter(math.isfinite, values), default=None)
+
+
+def is_low(slo: Slo, left: float | None) -> bool:
+    """An unknown budget is not low."""
+    budget = slo.error_budget
+    return budget is not None and left is not None and left <= budget.protect_at + _TOLERANCE
 
 
 class Signals:

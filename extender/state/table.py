@@ -32,6 +32,8 @@ class NodeTable:
         # Estimates of the pods that the sample may not include, and of all pods.
         self.in_flight, self.estimated = self.unmeasured = np.zeros((2, 2, size))
         self.starting = np.zeros((2, size))  # what those pods use above that while they start; for scores
+        self.weighted = np.zeros(size)  # estimates of CPU, each times what its risk weight is over 1
+        self.exclusive = np.zeros(size)  # CPU that is idle but may be a Guaranteed pod's alone; for scores
         self.non_zero_requested = np.zeros((2, size))  # with a default for a pod that has no request
         self.requested = np.zeros((2, size))  # without, as kube-scheduler's filter counts them
         self.pods = np.zeros(size, np.int32)
@@ -86,6 +88,8 @@ class NodeTable:
     def count_expected(self, row: int, pod: Pod, expected: Expected, sign: int) -> None:
         estimate, is_workload = expected.unstated_estimate, not pod.stays_on_its_node
         self.totals.count(row, estimate, pod.request, pod.info.request, expected.forecasts, is_workload, sign)
+        if pod.settings.risk_weight != 1 and pod.is_evaluated:
+            self.weighted[row] += sign * round(estimate[0] * (pod.settings.risk_weight - 1))
 
     def count_other_requests(self, row: int, pod: Pod, sign: int) -> None:
         node = self.nodes.infos[row]

@@ -1,6 +1,6 @@
 """The one check on usage, whether it is live, read from Prometheus's past, or restored from a checkpoint.
 
-One overflowed counter would otherwise stand as a workload's peak for two days.
+One overflowed counter would otherwise stand as a workload's peak for a week.
 """
 
 from extender.state.fields import Amounts
@@ -10,12 +10,16 @@ _LARGEST_MACHINE: Amounts = (10**7, 2**50)
 _POD_MARGIN, NODE_MARGIN = 2, 10
 
 
-def is_plausible(
-    used: float, resource: int, capacity: Amounts = (0, 0), margin: int = _POD_MARGIN, request: int = 0
-) -> bool:
-    """`used` is in millicores or bytes. `capacity` is that of its node, or else of the largest one.
+def most_plausible(resource: int, capacity: Amounts, margin: int = _POD_MARGIN, request: int = 0) -> int:
+    """In millicores or bytes. `capacity` is that of the node, or else of the largest one.
 
     A large request shows that there have been nodes for it, though their pool may be empty now.
     """
     size = capacity[resource] and max(capacity[resource], request)
-    return 0 <= used <= (margin * size or _LARGEST_MACHINE[resource])
+    return margin * size or _LARGEST_MACHINE[resource]
+
+
+def is_plausible(
+    used: float, resource: int, capacity: Amounts = (0, 0), margin: int = _POD_MARGIN, request: int = 0
+) -> bool:
+    return 0 <= used <= most_plausible(resource, capacity, margin, request)

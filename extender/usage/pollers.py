@@ -181,6 +181,7 @@ class PodPoller(_Poller):
 
     def __init__(self, cluster: Cluster, source: Source, clock: Clock) -> None:
         self._unread: deque[str] = deque()  # the namespaces left in this pass
+        self._neighbors: set[str] = set()
         self._began_at = self._step_took = 0.0
         self._asked_at: dict[str, float] = {}
         self._unmeasured: dict[str, int] = {}  # by namespace, how many running pods its last poll lacked
@@ -189,7 +190,12 @@ class PodPoller(_Poller):
         super().__init__(cluster, source, clock, self._failed)
 
     async def reconcile(self) -> float:
-        started, namespaces = self._clock.monotonic(), self._cluster.our_pods_per_namespace
+        if not self._unread:
+            self._neighbors = {name async for names in paced(_neighbors(self._cluster)) for name in names}
+        started, namespaces = (
+            self._clock.monotonic(),
+            self._neighbors.union(self._cluster.our_pods_per_namespace),
+        )
         is_slowed = self._source.is_slowed()
         # Those that have emptied since the pass began would only slow it.
         self._unread = deque(filter(namespaces.__contains__, self._unread))
@@ -274,6 +280,19 @@ class StartingPodPoller(Controller):
             started.sort(key=lambda pod: pod.estimate, reverse=True)
             await self._poller.measure((pod.info.namespace for pod in started), seconds=None)
         return self._cluster.policy.utilization.interval
+
+
+def _neighbors(cluster: Cluster) -> Iterator[set[str]]:
+    """Gives the namespaces of the pods that could hurt an SLO, or may have cores to themselves."""
+    for pods in list(cluster.nodes.with_exclusive_cores.values()) if cluster.our_pods_per_namespace else ():
+        yield {pod.info.namespace for pod in pods}
+    for row in (
+        list(cluster.nodes.row_of.values()) if cluster.policy.slos and cluster.policy.prometheus else ()
+    ):
+        residents = cluster.nodes.pods_at(row)
+        yield (
+            {pod.info.namespace for pod in residents} if any(pod.settings.slo for pod in residents) else set()
+        )
 
 
 def plausible_samples(cluster: Cluster, namespace: str, samples: Iterable[PodSample]) -> Iterator[PodSample]:

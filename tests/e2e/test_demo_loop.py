@@ -19,13 +19,15 @@ def play(act, tmp_path):
     return done
 
 
-def test_a_node_heats_up_and_is_cooled(tmp_path):
+def test_an_incident_from_the_miss_to_the_recovery(tmp_path):
     output = play("3", tmp_path).stdout
     rows = dict(re.findall(r"^ (Placed|Surge|Cooled) +(.*)$", output, re.M))
     loads = {title: list(map(int, re.findall(r"(\d+)%", row))) for title, row in rows.items()}
     assert max(loads["Placed"]) <= 80 < loads["Surge"][0]
     assert (max(loads["Cooled"]) <= 80, sum(loads["Cooled"])) == (True, sum(loads["Surge"]))
-    assert "Its replacement was Ready first" in " ".join(output.split())
+    words = " ".join(output.split())
+    assert "contention on s1. The likeliest cause is search/crawler" in words
+    assert "Its replacement was Ready first" in words
 
 
 def test_the_peak_that_defeats_binpack_is_harmless_after_the_switch(tmp_path):

@@ -39,6 +39,7 @@ class Rig:
                 self._status,
                 None,
                 None,
+                None,
                 lambda: self.not_ready,
             )
         )

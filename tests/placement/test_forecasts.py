@@ -165,3 +165,28 @@ def test_node_totals_kept_step_by_step_equal_those_counted_afresh(seed):
                 unsampled = [max(pod.estimate[resource] - pod.sampled[resource], 0) for pod in flying]
                 assert table.in_flight[cell] == sum(unsampled)
     assert table.forecast_pods.sum(axis=1).all()
+
+
+def remember_week(world, quiet_hours, hours=168):
+    """web uses one core, but 0.3 in these hours ago."""
+    key, now = world.cluster.describe(replica("web", cpu="1")).profile_key, hour_of(world.now)
+    past = [Hour(now - ago, 300 if ago in quiet_hours else 1000) for ago in range(hours + 1)]
+    world.cluster.estimates.fill(key, CPU, past, world.now, 1000)
+    return world.cluster.describe(replica("web", cpu="1"))
+
+
+def test_a_rollout_after_a_quiet_weekend_leaves_room_for_monday():
+    world = World(cpu="8")
+    loads = {"warm": 0.55, "cool": 0.175}
+    for node, load in loads.items():
+        world.node(node, load)
+    remember_week(world, range(60))
+    for node in filter(None, [world.place(replica("web", number, cpu="1")) for number in range(7)]):
+        loads[node] += 1 / 8
+    assert loads == pytest.approx({"warm": 0.8, "cool": 0.8})
+
+
+def test_a_forecast_takes_the_same_days_of_last_week():
+    quiet = {*range(96, 169), 0, 1}  # the three days that began a week ago, and now
+    assert set(remember_week(World(), quiet).forecasts[CPU].hours) == {300}
+    assert set(remember_week(World(), quiet, hours=140).forecasts[CPU].hours) == {1000}

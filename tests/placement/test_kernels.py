@@ -45,6 +45,8 @@ def random_table(rng, size):
                 table.forecast[row, resource] = random_day(rng, unit, rng.choice([1, 10, 40]))
         table.signal_over_at[row] = rng.choice([-math.inf] * 6 + [99, 100])
         table.signals_at[row] = rng.choice([math.inf] * 4 + [99, 100])
+        table.weighted[row] = rng.choice([0, 0, 2, 7]) * table.estimated[0, row]
+        table.exclusive[row] = rng.choice([0, 0, 0, 1000])
         table.strict_pods[row] = rng.choice([0, 0, 1])
         table.workload_pods[row] = 1
         table.zone[row] = rng.randrange(ZONES)
@@ -77,6 +79,7 @@ def random_demand(rng, size):
             rng.choice([None, Forecast(np.float32(random_day(rng, unit, 9)).tobytes(), 0)])
             for unit in (100, 2**28)
         ),
+        risk_weight=rng.choice([0, 1, 1, 8]),
         is_replacement=rng.random() < 0.3,
         may_waive=True,
     )

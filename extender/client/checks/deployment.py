@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from extender.client.checks.finding import Finding, Result
 from extender.client.install import Install, lease_name_of
+from extender.inspection.health.finding import Finding, Result
 from extender.state.fields import condition, moment
 from extender.wording import counted, duration
 

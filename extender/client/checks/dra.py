@@ -2,9 +2,9 @@
 
 from extender.client.access import ClusterAccess
 from extender.client.checks.deployment import BY_HAND
-from extender.client.checks.finding import Finding, Result
 from extender.client.checks.scheduler import SchedulerSetup, minor_of, scheduler_in
 from extender.client.install import Install
+from extender.inspection.health.finding import Finding, Result
 from extender.kube.errors import KubeError
 
 _GATE = "DynamicResourceAllocation"

@@ -6,14 +6,14 @@ from extender._proto.status_pb2 import GetStatusRequest, GetStatusResponse
 from extender.client.access import ClusterAccess, cluster_access
 from extender.client.checks.deployment import check_lease, check_replicas
 from extender.client.checks.dra import check_dra
-from extender.client.checks.finding import Finding, Result
 from extender.client.checks.released import check_released
 from extender.client.checks.rights import check_rights
-from extender.client.checks.running import check_release, check_running
 from extender.client.checks.versions import check_skew
 from extender.client.connection import connected, connected_to
 from extender.client.install import Install, NoInstall, find_install
 from extender.client.target import ClientError, Target
+from extender.inspection.health.checks import check_release, check_running
+from extender.inspection.health.finding import Finding, Result
 
 _BYPASSED = Finding(
     "extender",

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from extender.client.access import ClusterAccess
-from extender.client.checks.finding import Finding, Result
 from extender.controllers.rebalancing.rules.progress import MOVE_SECONDS
+from extender.inspection.health.finding import Finding, Result
 from extender.kube.errors import KubeError
 from extender.policy.pod_keys import RELEASED_AT, RELEASED_KEY
 from extender.quantity import parse_time

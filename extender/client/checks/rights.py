@@ -6,10 +6,10 @@ from collections import defaultdict
 from extender._proto.status_pb2 import GetStatusResponse
 from extender.client.access import ClusterAccess
 from extender.client.checks.deployment import BY_HAND
-from extender.client.checks.finding import Finding, Result, problems_or_ok
 from extender.client.checks.needs import NeededRight, needs_of
 from extender.client.install import Install, policy_name_of
 from extender.controllers.policy_reload.source import POLICY_KEY
+from extender.inspection.health.finding import Finding, Result, problems_or_ok
 from extender.kube.configmap import entries_of
 from extender.kube.errors import ApiError, KubeError
 from extender.kube.paths import object_path

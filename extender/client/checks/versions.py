@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from extender.client.access import ClusterAccess
 from extender.client.checks.deployment import BY_HAND
-from extender.client.checks.finding import Finding, Result
 from extender.client.checks.scheduler import SchedulerSetup, minor_of, scheduler_in
 from extender.client.install import Install
+from extender.inspection.health.finding import Finding, Result
 from extender.kube.errors import KubeError
 from extender.state.fields import Json
 from extender.wording import listed

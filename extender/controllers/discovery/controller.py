@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
+from itertools import product
 from typing import NoReturn, cast
 
 from extender.controllers.discovery.informer import ObjectInformer
@@ -15,10 +16,13 @@ from extender.policy.discovered import DiscoveredSlo
 from extender.policy.errors import FieldError
 from extender.runtime import Clock, Controller, Stage, finish, paced
 from extender.state.cluster import Cluster
+from extender.state.selectors import Expression
 from extender.wording import listed
 
 _CHECK_SECONDS = 0.5
 _STARTING_CHECK_SECONDS = 0.05
+_OBJECTS_A_SECOND = 100  # whose pods are looked for
+_NAME_LABELS = ("app.kubernetes.io/name", "app", "k8s-app")
 # An SLO that only pods name outlives the last of them, or replacing a single replica would end its hold.
 KEPT_WITHOUT_PODS_SECONDS = 300.0
 # Or one team could fill the queue of Events.
@@ -48,6 +52,8 @@ class SloDiscovery(Controller):
         self._inputs: object = None
         self._has_changed = self._has_started = False
         self._over_quota: list[str] = []
+        self._found: dict[str, tuple[str, str]] = {}  # by an object's UID, the label that its pods have
+        self._look_at = 0.0
 
     def policy_changed(self) -> None:
         self._edited.set()
@@ -82,6 +88,8 @@ class SloDiscovery(Controller):
         )
         if is_settled or self._has_started:
             await finish(self._follow_pods())
+        if self._has_changed or not self._has_started or self._clock.monotonic() >= self._look_at:
+            await finish(self._find_pods(informers.get("pyrra")))
         inputs = cluster.reclassification.written, dict(cluster.namespaces)
         if self._has_changed or synced != self._synced or inputs != self._inputs:
             self._has_changed, self._inputs = False, None
@@ -97,6 +105,26 @@ class SloDiscovery(Controller):
 
     def _note_change(self) -> None:
         self._has_changed = True
+
+    def _find_pods(self, informer: ObjectInformer | None) -> Iterator[None]:
+        """Takes the first of an object's names that a pod has. That choice stays while no pod has any."""
+        index, label, found = self._cluster.index, self._cluster.policy.discovery.service_label, {}
+        for each in [each for each in informer.objects.values() if not each.selector] if informer else ():
+            labels = product((each.service, *each.aliases), dict.fromkeys((label, *_NAME_LABELS)))
+            used = (
+                pair
+                for pair in labels
+                if any(index.matching(each.namespace, (Expression(pair[1], "=", frozenset(pair[:1])),)))
+            )
+            if choice := next(((key, value) for value, key in used), self._found.get(each.uid)):
+                found[each.uid] = choice
+            yield
+        self._has_changed |= found != self._found
+        self._found, self._look_at = (
+            found,
+            self._clock.monotonic()
+            + max(_CHECK_SECONDS, len(informer.objects if informer else ()) / _OBJECTS_A_SECOND),
+        )
 
     def _follow_pods(self) -> Iterator[None]:
         now, in_use = self._clock.monotonic(), self._cluster.discovery.pods_by_combined_slo
@@ -119,7 +147,7 @@ class SloDiscovery(Controller):
 
     async def _survey(self, informers: list[ObjectInformer]) -> None:
         cluster = self._cluster
-        survey = SloSurvey(cluster.policy, cluster.namespaces)
+        survey = SloSurvey(cluster.policy, cluster.namespaces, self._found)
         objects = [each for informer in informers for each in informer.objects.values()]
         await finish(survey.run(objects, [each for each, _ in self._combined.values()]))
         # An SLO that has not changed stays the same object, which is quick to compare.
@@ -129,7 +157,7 @@ class SloDiscovery(Controller):
         )
         if slos != cluster.discovery.slos:
             await self._apply(slos)
-        self._over_quota = survey.over_quota
+        self._over_quota, cluster.discovery.objects = survey.over_quota, survey.objects
         await finish(self._report(survey.problems))
 
     def _report(self, problems: list[Problem]) -> Iterator[None]:

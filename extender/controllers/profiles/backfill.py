@@ -9,7 +9,7 @@ from extender.runtime import Clock, Controller, Problems, Retry, Stage, paced
 from extender.state.cluster import Cluster
 from extender.state.estimates import MAX_PROFILES_PER_WORKLOAD
 from extender.state.pods import ProfileKey, WorkloadKey
-from extender.state.profiles import HOURS_A_DAY
+from extender.state.profiles import HOURS_A_DAY, HOURS_KEPT
 from extender.state.samples import RESOURCES
 from extender.usage.history import Past, read_hours
 from extender.usage.prometheus import PrometheusClient
@@ -103,7 +103,7 @@ class Backfill(Controller):
             return []
         batches: dict[tuple[str, bool], list[dict[ProfileKey, Past]]] = defaultdict(lambda: [{}])
         async for workload in paced(due):
-            keys = [key for key in cluster.profile_keys(workload) if not _has_a_day(cluster, key)]
+            keys = [key for key in cluster.profile_keys(workload) if not _has_a_week(cluster, key)]
             # Most Jobs have a name that was never seen before, and they come in great numbers.
             if not keys or (workload.kind == "Job" and not is_first):
                 self._asked.add(workload)
@@ -123,6 +123,6 @@ class Backfill(Controller):
         ]
 
 
-def _has_a_day(cluster: Cluster, key: ProfileKey) -> bool:
+def _has_a_week(cluster: Cluster, key: ProfileKey) -> bool:
     profiles = cluster.estimates.profiles_of(key)
-    return profiles is not None and all(each.hours_seen > HOURS_A_DAY for each in profiles)
+    return profiles is not None and all(each.hours_seen > HOURS_KEPT - HOURS_A_DAY for each in profiles)

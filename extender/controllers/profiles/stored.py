@@ -3,9 +3,11 @@
 Format 2: `binaryData.profiles` is zlib over lines of JSON, one for each revision and size of a workload:
 [namespace, kind, name, [CPU request, memory request], CPU history, memory history, the rest of its key].
 A history is [the last hour's number since 1970, hourly peaks from the oldest to that one, or null].
-Format 1 lacks the last item, and may have a line for each set of requests that a workload had.
+It has up to a week of them.
+Format 1 has two days, lacks the last item, and may have a line for each set of requests that a workload had.
 """
 
+import math
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,9 +19,9 @@ from extender.runtime import paced
 from extender.state.cluster import Cluster
 from extender.state.fields import Amounts, shared
 from extender.state.pods import ProfileKey, WorkloadKey
-from extender.state.profiles import HOURS_A_DAY, HOURS_KEPT, Profile, hour_of
+from extender.state.profiles import HOURS_A_DAY, HOURS_KEPT, RECENT_HOURS, Profile, hour_of
 from extender.state.samples import RESOURCES
-from extender.usage.plausibility import is_plausible
+from extender.usage.plausibility import most_plausible
 
 FORMATS = ("2", "1")
 SHARDS = 8
@@ -37,15 +39,21 @@ def shard_of(workload: WorkloadKey) -> int:
 
 def bytes_of(key: ProfileKey) -> int:
     """About what its line takes once it is packed."""
-    return 150 + len(key.workload.kind) + len(key.workload.name) + len(key.revision)
+    return 300 + len(key.workload.kind) + len(key.workload.name) + len(key.revision)
 
 
 def _history_of(profile: Profile) -> list[object]:
-    after_last = (profile.hour + 1) % HOURS_KEPT
-    peaks = np.frombuffer(profile.peaks[after_last:] + profile.peaks[:after_last], np.float32).astype(float)
+    peaks = profile.peaks.astype(float)
     # Rounded up to three digits, which compress well. JSON has null for NaN.
     unit = 10 ** np.floor(np.log10(np.fmax(peaks, 100)) - 2)
-    return [profile.hour, np.ceil(peaks / unit - 1e-4) * unit + 0.0]
+    # Earlier days are in steps of at most 2% of the highest peak, or a week would not fit.
+    step = max(np.fmax.reduce(peaks, initial=0) / 50, 1)
+    tens = 10 ** math.floor(math.log10(step))
+    unit[:-RECENT_HOURS] = tens * max(each for each in (1, 2, 5) if each * tens <= step)
+    return [
+        profile.hour,
+        (np.ceil(peaks / unit - 1e-4) * unit + 0.0)[np.isnan(peaks).argmin() :],
+    ]
 
 
 async def encode(cluster: Cluster, keys: Iterable[ProfileKey]) -> bytes:
@@ -104,15 +112,14 @@ def _read_line(
 ) -> tuple[ProfileKey, Amounts, list[list[tuple[int, float]]]]:
     namespace, kind, name, (cpu, memory), of_cpu, of_memory, *rest = orjson.loads(line)
     requests = shared((int(cpu), int(memory)))
+    limits = [most_plausible(each, largest_node, request=requests[each]) for each in RESOURCES]
     histories = [
         [
             (number, float(peak))
             for number, peak in enumerate(peaks, int(last) + shift + 1 - len(peaks))
-            if peak is not None
-            and 0 <= hour - number < HOURS_KEPT
-            and is_plausible(peak, resource, largest_node, request=requests[resource])
+            if peak is not None and 0 <= hour - number < HOURS_KEPT and 0 <= peak <= limit
         ]
-        for resource, (last, peaks) in enumerate((of_cpu, of_memory))
+        for limit, (last, peaks) in zip(limits, (of_cpu, of_memory), strict=True)
     ]
     key = ProfileKey(shared(WorkloadKey(str(namespace), str(kind), str(name))))
     for revision, images, (cpu_size, memory_size), has_own_estimate in rest:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from prometheus_client import Metric
 
 from extender.controllers.protection.metrics import slo_metrics
-from extender.controllers.protection.rules.budgets import SloStatus, is_low, name_of_lowest
+from extender.controllers.protection.rules.budgets import SloStatus, name_of_lowest
 from extender.controllers.protection.rules.holds import Hold, Holds
 from extender.controllers.protection.stored import Budgets, StoredBudget, StoredHold, StoredHolds, digest
 from extender.kube.store import Store, StoredSection
@@ -13,7 +13,7 @@ from extender.policy.discovered import is_self_given
 from extender.policy.document import Slo
 from extender.runtime import Clock, Controller, paced
 from extender.state.cluster import Cluster
-from extender.state.signals import Origin, Reading, Signal, Signals
+from extender.state.signals import Origin, Reading, Signal, Signals, is_low
 from extender.usage.slo_poller import SloPoller
 
 _SYNC_SECONDS = 0.5
@@ -120,7 +120,7 @@ class HoldController(Controller):
         return SloStatus(
             slo=slo,
             budget=budget,
-            protected=is_low(slo, budget),
+            protected=is_low(slo, budget) and slo.name in self._cluster.pods_per_slo,
             readings={signal: last for signal in Signal if (last := self._signals.latest(slo.name, signal))},
             problems={
                 signal: problems[slo.name, signal] for signal in Signal if (slo.name, signal) in problems

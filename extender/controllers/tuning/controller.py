@@ -7,6 +7,7 @@ from prometheus_client import Metric
 
 from extender.controllers.tuning.events import Announcer
 from extender.controllers.tuning.metrics import attainment_metrics
+from extender.controllers.tuning.rules.incidents import Incident
 from extender.controllers.tuning.rules.loop import Loop
 from extender.controllers.tuning.rules.report import report_of
 from extender.controllers.tuning.stored import SECTIONS, OpenDecisions, Stored
@@ -31,6 +32,7 @@ class AttainmentController(Controller):
     def __init__(self, loop: Loop, store: Store, events: Events, metrics: Metrics, clock: Clock) -> None:
         self.loop, self.announcer = loop, Announcer(events)
         self._store, self._clock = store, clock
+        self.on_incident: Callable[[Incident | None], None] = lambda concluded: None
         self._is_leader = False
         self._to_resume: Stored | None = None
         self._sections = [
@@ -54,7 +56,7 @@ class AttainmentController(Controller):
             section.save(at_once=at_once)
 
     def leadership_changed(self, is_leader: bool) -> None:
-        self._is_leader = is_leader
+        self._is_leader, self.loop.cluster.node_load.blames = is_leader, {}
 
     def policy_changed(self) -> None:
         self.loop.apply()
@@ -74,7 +76,9 @@ class AttainmentController(Controller):
                 self.save()
             if not self._is_leader:
                 break
-        if self.loop.monitor.objectives.has_turned:
+        async for incident in paced(self.loop.investigate(self._clock.now())):
+            self.on_incident(incident)
+        if self.loop.monitor.objectives.has_turned or self.loop.incidents.has_changed:
             self.save()
         return _TICK_SECONDS
 

@@ -1,12 +1,14 @@
 """The loop's sections of the status ConfigMap. docs/reference/stored-state.md describes the format."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from copy import deepcopy
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
 from extender.controllers.tuning.rules.calibration import Calibrated
 from extender.controllers.tuning.rules.history import MAX_POINTS, AttainmentPoint, History, RecentViolation
+from extender.controllers.tuning.rules.incidents import MAX_INCIDENTS, Incident
 from extender.controllers.tuning.rules.loop import Loop
 from extender.controllers.tuning.rules.monitor import Monitor
 from extender.controllers.tuning.rules.scopes import TuningChange
@@ -153,12 +155,33 @@ class OpenDecisions(_Section):
                     yield Decision(at, *where, projected=projected, ranking=(), **terms._asdict())
 
 
-Stored = Tuning | StoredTally | RecentHistory | OpenDecisions
+class StoredIncidents(_Section):
+    version: Literal[1] = 1
+    incidents: list[Incident] = []
+
+    @classmethod
+    def of(cls, loop: Loop) -> "StoredIncidents":
+        return cls.model_construct(version=1, incidents=list(loop.incidents.entries))
+
+    def restore(self, loop: Loop) -> None:
+        own = [
+            each
+            for each in loop.incidents.entries
+            if each.end or not any(old.slo == each.slo and not old.end for old in self.incidents)
+        ]
+        loop.incidents.entries = [*deepcopy(self.incidents), *own][-MAX_INCIDENTS:]
+
+    def clear(self, loop: Loop) -> None:
+        loop.incidents.entries = []
+
+
+Stored = Tuning | StoredTally | RecentHistory | OpenDecisions | StoredIncidents
 SECTIONS: Mapping[str, type[Stored]] = {
     "tuning": Tuning,
     "attainment": StoredTally,
     "history": RecentHistory,
     "decisions": OpenDecisions,
+    "incidents": StoredIncidents,
 }
 
 

@@ -32,10 +32,10 @@ function* axes({ start, end, right, x, y, levels }, target) {
   }
   yield across(target, "target");
   yield svg("text", { x: MARGIN.left + 4, y: y(target) + 14 }, `target ${target}`);
-  const step = TICK_STEPS.find((each) => x(start + each) - x(start) > 80) ?? (end - start) / 3;
+  const step = TICK_STEPS.find((each) => x(start + each) - x(start) > 100) ?? (end - start) / 3;
   for (let moment = Math.ceil(start / step) * step; x(moment) < right - 20; moment += step) {
-    const day = new Date(moment).toLocaleDateString("en-GB", { weekday: "short" });
-    const time = step < MINUTE ? clock(moment) : clock(moment).slice(0, 5);
+    const day = new Date(moment).toLocaleDateString("en-GB", { weekday: "short", timeZone: "UTC" });
+    const time = step < MINUTE ? clock(moment) : `${clock(moment).slice(0, 5)} UTC`;
     yield svg("text", { x: x(moment), y: HEIGHT - 4, "text-anchor": "middle" }, end - start > DAY ? `${day} ${time}` : time);
   }
 }

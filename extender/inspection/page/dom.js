@@ -35,9 +35,14 @@ export const quiet = (...children) => el("span.quiet", children);
 export const note = (...children) => el("div.note", children);
 export const empty = (text) => el("p.empty", text);
 
-export const row = (...cells) => el("tr", cells.map((cell) => el("td", cell)));
-export const table = (headings, rows) =>
-  el("table", el("thead", el("tr", headings.map((heading) => el("th", heading)))), el("tbody", rows));
+export const row = (...cells) => el("tr", cells.map((cell) => el("td", el("div", cell))));
+
+export function table(headings, rows) {
+  const body = el("tbody", rows);
+  // A narrow screen puts the cells one under another, each with its heading.
+  for (const cell of body.querySelectorAll("td")) cell.dataset.heading = headings[cell.cellIndex];
+  return el("table", el("thead", el("tr", headings.map((heading) => el("th", heading)))), body);
+}
 
 const numbers = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 export const number = (value) => numbers.format(value);
@@ -45,7 +50,9 @@ export const percent = (value) => `${number(value)}%`;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const total = (items, amount) => items.reduce((sum, item) => sum + amount(item), 0);
 export const named = (scope) => `${scope.name}${scope.canary ? " (canary)" : ""}`;
-export const clock = (moment) => new Date(moment).toLocaleTimeString("en-GB");
+export const clock = (moment) => `${new Date(moment).toISOString().slice(11, 19)} UTC`;
+// -1 for a pod behind a scheduling gate.
+export const waitOf = (pending) => Math.max(pending.pendingSeconds ?? -1, pending.waitedSeconds ?? -1);
 
 export function duration(seconds) {
   if (seconds < 120) return `${Math.max(Math.round(seconds), 0)}s`;

@@ -1,36 +1,33 @@
 // Who is answering, what is wrong with it, and the headline figures.
 
-import { badge, byId, clock, counted, duration, el, fill, note, number, quiet, total } from "./dom.js";
+import { badge, byId, counted, duration, el, fill, note, number, quiet, total, waitOf } from "./dom.js";
+
+const MAX_NOTICES = 8;
+const TONES = { fail: "bad", warn: "warn" };
+const VERDICTS = { fail: "Failing", warn: "Warning" };
 
 export function drawHeader(status) {
   const { policy } = status;
   document.title = `${status.schedulerName} · slo-extender`;
   fill(
     byId("identity"),
-    badge(status.leader ? "Leader" : status.whyNotReady ? "Starting" : "Standby", status.leader ? "good" : "warn"),
+    badge(status.leader ? "Leader" : status.whyNotReady ? "Starting" : "Standby", status.leader ? "plain" : "warn"),
     policy.version && badge(policy.mode, policy.mode === "Enforce" ? "plain" : "warn"),
     quiet(`${status.schedulerName} · policy ${policy.version || "missing"} · v${status.version}`),
   );
-  fill(byId("updated"), `As of ${clock(status.at)}`);
-  fill(byId("notices"), [...notices(status)].map(([tone, text]) => el(`p.notice.${tone}`, text)));
+  const problems = status.health.map(({ result, message, fix }) => el(`p.notice.${TONES[result]}`, message, fix && note(fix)));
+  const rest = problems.splice(MAX_NOTICES);
+  fill(byId("notices"), problems, rest.length > 0 && el("p.notice.warn", `And ${number(rest.length)} more: slo-extender doctor lists them.`));
   if (policy.version) fill(byId("tiles"), tiles(status));
 }
 
-function* notices({ policy, usage, leader, identity, whyNotReady, failedControllers, zones }) {
-  if (whyNotReady) yield ["bad", `Not ready: ${whyNotReady}`];
-  else if (!leader) yield ["warn", `${identity} is a standby. Only the leader knows the latest decisions and refusals.`];
-  if (policy.faults.length) yield ["bad", `The policy in ${policy.source} was rejected: ${policy.faults.join("; ")}`];
-  for (const { name, error, failing } of failedControllers) {
-    if (failing) yield ["bad", `The controller ${name} keeps failing: ${error}`];
-  }
-  for (const { name, downSince } of zones) {
-    if (downSince) yield ["bad", `The zone ${name} is down: no node has been Ready since ${clock(downSince)}.`];
-  }
-  if (usage.problem) yield ["bad", `Usage cannot be read: ${usage.problem}`];
-  if (usage.podProblem) yield ["warn", `Estimates fall back on requests: ${usage.podProblem}`];
-  if (policy.mode === "Audit") yield ["warn", "Audit mode: no placement, preemption or eviction is refused."];
-  if (policy.mode === "Observe") yield ["warn", "Observe mode: the default scheduler goes on placing, and nothing is refused."];
-  for (const warning of policy.warnings) yield ["warn", `Policy: ${warning}`];
+// One word from doctor's checks, unless the figures are too old to give one.
+export function drawVerdict(status, doubt) {
+  if (!status && !doubt) return;
+  const [worst] = status?.health ?? [];
+  const [text, tone] = doubt ? [doubt, "bad"] : worst ? [`${VERDICTS[worst.result]}: ${worst.check}`, TONES[worst.result]] : ["Healthy", "good"];
+  // A screen reader would repeat it at every write.
+  if (byId("verdict").textContent !== text) fill(byId("verdict"), text).className = `badge ${tone}`;
 }
 
 const tile = (label, value, tone, detail) =>
@@ -45,7 +42,8 @@ function tiles({ zones, nodes, slos, usage, attainment, pendingPods, pending }) 
   const rows = attainment.rows.filter((each) => each.scope.kind === "class");
   const decisions = total(rows, (each) => each.decisions);
   const attained = total(rows, (each) => each.attainment * each.decisions) / decisions;
-  const longest = Math.max(...pending.map((each) => each.waitedSeconds ?? -1));
+  const longest = Math.max(...pending.map(waitOf));
+  const down = nodes.filter((node) => !node.ready).length;
   return [
     tile(
       "Nodes over the ceiling",
@@ -53,8 +51,9 @@ function tiles({ zones, nodes, slos, usage, attainment, pendingPods, pending }) 
       over ? "bad" : "plain",
       `of ${counted(nodes.length, "node")} in ${counted(zones.filter((zone) => zone.name).length, "zone")}`,
     ),
+    tile("Nodes not Ready", number(down), down ? "bad" : "plain", `${number(nodes.filter((node) => node.cordoned).length)} cordoned`),
     tile("Nodes with no fresh sample", number(blind), blind ? "warn" : "plain", `${usage.source}, every ${duration(usage.intervalSeconds)}`),
-    tile("Pending pods", number(pendingPods), pendingPods ? "warn" : "plain", longest >= 0 ? `refused for up to ${duration(longest)}` : ""),
+    tile("Pending pods", number(pendingPods), pendingPods ? "warn" : "plain", longest >= 0 ? `waiting for up to ${duration(longest)}` : ""),
     tile("SLOs on a low budget", number(low), low ? "warn" : "plain", `of ${counted(slos.length, "SLO")}${unknown ? `, ${unknown} unknown` : ""}`),
     tile(
       "Attainment",

@@ -1,9 +1,10 @@
 // SLOs, Pending pods, classes, decisions what followed them, and actions.
 
-import { ago, badge, byId, counted, duration, el, empty, fill, named, note, number, percent, quiet, row, table, total } from "./dom.js";
+import { ago, badge, byId, counted, duration, el, empty, fill, named, note, number, percent, quiet, row, table, total, waitOf } from "./dom.js";
 
 const MAX_SLOS = 200;
-const SIGNALS = {
+const MAX_RECENT = 50; // as the extender has it
+export const SIGNALS = {
   latency: ["P99", (seconds) => `${number(1000 * seconds)} ms`, "≤"],
   throughput: ["Throughput", (rate) => `${number(rate)}/s`, "≥"],
   burn_rate: ["Burn rate", number, "≤"],
@@ -14,7 +15,7 @@ const item = (title, aside, ...notes) =>
   el("div.item", el("div.title", el("span", title), el("span.aside", aside)), notes.filter(Boolean).map((text) => note(text)));
 
 function budgetBar(budget) {
-  if (!budget) return quiet("none");
+  if (!budget) return quiet("not configured");
   if (budget.remaining === undefined) return [badge("unknown", "warn"), note(budget.problem)];
   const [left, mark] = [el(budget.protected ? "i.left.low" : "i.left"), el("i.mark")];
   left.style.width = `${Math.min(Math.max(budget.remaining, 0), 100)}%`;
@@ -22,7 +23,8 @@ function budgetBar(budget) {
   return [el("div.budget", el("span.bar", left, mark), percent(budget.remaining)), budget.lowest && note(budget.lowest), budget.problem && note(budget.problem)];
 }
 
-function protection({ budget }, status) {
+function protection({ budget, selectsNoPod }, status) {
+  if (selectsNoPod) return badge("Selects no pod", "warn");
   if (!budget) return quiet("–");
   if (!budget.protected) return quiet(`at ${percent(budget.protectAt)}`);
   if (status.policy.mode !== "Enforce") return badge("Would protect");
@@ -76,11 +78,11 @@ function pending(status) {
   const items = status.pending.map((each) =>
     item(
       [el("b", podName(each)), each.pods > 1 && quiet(` and ${number(each.pods - 1)} more`)],
-      [each.waitedSeconds !== undefined && quiet(duration(each.waitedSeconds)), badge(each.cause, each.verdict === "VERDICT_UNSPECIFIED" ? "plain" : "warn")],
+      [waitOf(each) >= 0 && quiet(duration(waitOf(each))), badge(each.cause, each.verdict === "VERDICT_UNSPECIFIED" ? "plain" : "warn")],
       each.detail,
     ),
   );
-  return [items, rest > 0 && empty(`And ${counted(rest, "pod")} of other workloads.`)];
+  return [items, rest > 0 && empty(`And ${counted(rest, "pod")} of other workloads: kubectl get pods -A --field-selector status.phase=Pending lists all.`)];
 }
 
 function classes(status) {
@@ -121,11 +123,14 @@ function decisions(status) {
       each.projected ? `${Math.round(each.projected.cpu)}% / ${Math.round(each.projected.memory)}%` : quiet("unknown"),
     ),
   );
-  return table(["When", "Pod", "Node", "Class", "Projected CPU / memory"], lines);
+  return [
+    lines.length === MAX_RECENT && note(`Only the latest ${MAX_RECENT} are listed. slo-extender explain POD shows an earlier one.`),
+    table(["When", "Pod", "Node", "Class", "Projected CPU / memory"], lines),
+  ];
 }
 
 function events(status) {
-  const { changes, violations } = status.attainment;
+  const { changes, violations, rows } = status.attainment;
   const entries = [
     ...violations.map(({ violation: { at, cause, detail }, ...decision }) => ({
       at,
@@ -135,14 +140,20 @@ function events(status) {
     ...changes.map(({ at, kind, scope, message }) => ({ at, title: [badge(kind, "info"), " ", named(scope)], text: message })),
   ].sort((one, other) => Date.parse(other.at) - Date.parse(one.at));
   if (!entries.length) return empty("No decision has violated.");
-  return entries.map(({ at, title, text }) => item(title, quiet(ago(at, status)), text));
+  const all = total(rows.filter(({ scope }) => scope.kind === "class"), (each) => each.violations);
+  const where = "The log has the rest, and kubectl get events -A --field-selector reason=PlacementViolated most of them.";
+  return [
+    all > violations.length && note(`Only ${violations.length} of ${counted(all, "violation")} are listed. ${where}`),
+    entries.map(({ at, title, text }) => item(title, quiet(ago(at, status)), text)),
+  ];
 }
 
 function actions(status) {
-  return status.actions.map(({ at, reason, message, dryRun, namespace, pod, workload, node }) => {
+  const items = status.actions.map(({ at, reason, message, dryRun, namespace, pod, workload, node }) => {
     const about = pod || workload ? podName({ namespace, pod: pod || workload }) : node;
     return item([badge(reason, "info"), " ", dryRun && [badge("dry run"), " "], about], quiet(ago(at, status)), message);
   });
+  return [items.length === MAX_RECENT && note(`Only the latest ${MAX_RECENT} are listed. The report counts all of them.`), items];
 }
 
 export function drawLists(status) {

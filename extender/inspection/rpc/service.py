@@ -8,6 +8,7 @@ from grpc import StatusCode
 from extender._proto import extender_pb2 as pb
 from extender._proto.explain_pb2 import ExplainRequest, ExplainResponse
 from extender._proto.extender_pb2_grpc import ExtenderServicer
+from extender._proto.incident_pb2 import ListIncidentsRequest, ListIncidentsResponse
 from extender._proto.rebalance_pb2 import PlanRebalanceRequest, PlanRebalanceResponse
 from extender._proto.report_pb2 import GetReportRequest, GetReportResponse
 from extender._proto.status_pb2 import GetStatusRequest, GetStatusResponse
@@ -37,6 +38,7 @@ class Service(ExtenderServicer):
     _status: Callable[[GetStatusRequest], Awaitable[GetStatusResponse]]
     _report: Callable[[GetReportRequest], Awaitable[GetReportResponse]]
     _plan: Callable[[], Awaitable[PlanRebalanceResponse]]
+    _incidents: Callable[[ListIncidentsRequest, float], ListIncidentsResponse]
     _why_not_ready: Callable[[], str | None]
 
     async def Filter(self, request: pb.FilterRequest, context: Context) -> pb.FilterResponse:
@@ -82,6 +84,11 @@ class Service(ExtenderServicer):
         async with answering(context):
             self._require_ready()
             return await self._plan()
+
+    async def ListIncidents(self, request: ListIncidentsRequest, context: Context) -> ListIncidentsResponse:
+        async with answering(context):
+            self._require_ready()
+            return self._incidents(request, self._clock.now())
 
     async def WatchDecisions(self, request: pb.WatchDecisionsRequest, context: Context) -> None:  # type: ignore[override]
         async with answering(context, seconds=None):

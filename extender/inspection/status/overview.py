@@ -9,6 +9,9 @@ from extender.controllers.policy_reload.controller import PolicyReloader
 from extender.controllers.protection.controller import HoldController
 from extender.controllers.tuning.controller import AttainmentController
 from extender.controllers.tuning.rules.report import report_of
+from extender.inspection.health.checks import check_running
+from extender.inspection.health.finding import Result
+from extender.inspection.rpc.incidents import incident_message, incidents_since
 from extender.inspection.rpc.messages import action_message, decision_message, timestamp
 from extender.inspection.status.encoding import json_pieces
 from extender.inspection.status.nodes import fill_nodes
@@ -16,6 +19,8 @@ from extender.inspection.status.pending import fill_pending
 from extender.inspection.status.sharing import Shared
 from extender.inspection.status.slos import fill_slos
 from extender.inspection.status.tuning import fill_attainment, fill_classes
+from extender.kube.client import KubeClient
+from extender.kube.errors import ApiUnreachable, KubeError
 from extender.placement.placer import Placer
 from extender.policy.errors import FieldError
 from extender.runtime import Clock, finish, paced
@@ -27,7 +32,8 @@ from extender.usage.pollers import NodePoller, PodPoller
 from extender.wording import one_line
 
 MAX_DECISIONS = MAX_ACTIONS = 50
-_MAX_ERRORS = 20
+_MAX_ERRORS, _MAX_INCIDENTS = 20, 5
+_DAY, _PROBE_SECONDS = 86_400.0, 3.0
 
 
 @dataclass
@@ -42,6 +48,7 @@ class Overview:
     holds: HoldController
     attainment: AttainmentController
     actions: ActionLog
+    kube: KubeClient
     clock: Clock
 
     def __post_init__(self) -> None:
@@ -52,8 +59,9 @@ class Overview:
         return await self._message.get()
 
     async def _build(self) -> GetStatusResponse:
-        now = self.clock.now()
+        api_problem, now = await self._probe_api_server(), self.clock.now()
         response = GetStatusResponse(
+            api_problem=api_problem,
             at=timestamp(now),
             leader=self.manager.is_leader(),
             why_not_ready=self.manager.why_not_ready() or "",
@@ -74,7 +82,20 @@ class Overview:
                 error=failure.error,
                 failing=failure.is_recent(now),
             )
+        findings = [each for each in check_running(response) if each.result in (Result.FAIL, Result.WARN)]
+        for each in sorted(findings, key=lambda each: each.result is not Result.FAIL):
+            response.health.add(**each._asdict())
         return response
+
+    async def _probe_api_server(self) -> str:
+        """A watch on a server that hangs looks like a quiet cluster for half a minute."""
+        try:
+            await self.kube.request("GET", "/api/v1/namespaces/kube-system", timeout=_PROBE_SECONDS)
+        except ApiUnreachable as error:
+            return str(error)
+        except KubeError:
+            pass  # a refusal is an answer
+        return ""
 
     async def _encode(self) -> bytes:
         body = bytearray()
@@ -93,6 +114,9 @@ class Overview:
             yield from fill_attainment(response.attainment, report)
         with self.manager.supervising(self.holds):
             yield from fill_slos(response, cluster, self.holds.statuses(now), switches, now)
+        incidents = incidents_since(loop.incidents, now - _DAY)
+        response.incident_count = len(incidents)
+        response.incidents.extend(map(incident_message, incidents[:_MAX_INCIDENTS]))
         yield from fill_nodes(response, cluster, now)
         yield from fill_pending(response, self.placer, now)
         for decision in list(islice(reversed(loop.log.entries), MAX_DECISIONS)):

@@ -11,6 +11,8 @@ from extender.controllers.reporting.rules.folding import by_namespace, fold_acti
 from extender.controllers.reporting.rules.ledger import DAY, MAX_DAYS, RecordedTime, day_of
 from extender.controllers.reporting.rules.summary import Summary
 from extender.controllers.reporting.stored import date_of
+from extender.controllers.tuning.rules.incidents import Incidents
+from extender.inspection.rpc.incidents import incident_message, incidents_since
 from extender.inspection.rpc.messages import timestamp
 from extender.inspection.status.encoding import json_pieces
 from extender.inspection.status.figures import comparison_of, figures_of, recorded_figures
@@ -29,6 +31,7 @@ _BUILDS_KEPT = 8
 class Reports:
     scheduler_name: str
     reporter: Reporter
+    incidents: Incidents
     is_leader: Callable[[], bool]
     clock: Clock
 
@@ -62,6 +65,8 @@ class Reports:
         if not self.is_leader():
             response.notes.append("A standby answered, so the leader's last minutes may be missing.")
         await finish(fill_report(response, summary, until, max_rows))
+        for incident in incidents_since(self.incidents, summary.day_numbers.start * DAY)[:max_rows]:
+            response.incidents.append(incident_message(incident, with_points=False))
         return response
 
 

@@ -49,6 +49,7 @@ def fill_slos(
     for switch, reason in switches.items():
         if switch.scope.kind == "slo":
             reasons.setdefault(switch.scope.name, []).append(reason)
+    empty = cluster.slos_without_pods()
     for slo_status in statuses:
         yield
         slo = slo_status.slo
@@ -60,6 +61,7 @@ def fill_slos(
             max_pods_per_zone=str(slo.max_pods_per_zone or ""),
             pods=matched[slo.name, True] + matched[slo.name, False],
             pods_of_other_schedulers=matched[slo.name, False],
+            selects_no_pod=slo.name in empty,
             budget=_budget(slo_status),
             objectives=_objectives(slo_status, now),
             reasons=reasons.get(slo.name),

@@ -10,7 +10,6 @@ import time
 from contextlib import closing
 
 import yaml
-from prometheus_client import CollectorRegistry, start_http_server
 from rich.text import Text
 
 from extender.lab import objects
@@ -84,7 +83,7 @@ class _Act:
         lab = self._lab = stage.lab
         self._pods = stage.cleanup.enter_context(closing(Informer(lab.api, "Pod")))
         self._traffic = Traffic(self._loads, checkout.P99_MS / 1000)
-        prometheus_url = self._start_prometheus(stage)
+        prometheus_url = lab.scrape(self._traffic).url
         for node in checkout.NODES:
             lab.usage.set_background(node, cpu=checkout.BACKGROUND)
         for manifest in (objects.namespace(NAMESPACE), *checkout.pool()):
@@ -159,16 +158,6 @@ class _Act:
             return next((each["message"] for each in events if each["message"].startswith(start)), None)
 
         return wait_for(found, f"a {reason} Event")
-
-    def _start_prometheus(self, stage: DemoCluster) -> str:
-        registry, port = CollectorRegistry(), self._lab.free_port()
-        registry.register(self._traffic)
-        exporter, _ = start_http_server(port, "127.0.0.1", registry)
-        stage.cleanup.callback(exporter.server_close)
-        stage.cleanup.callback(exporter.shutdown)
-        targets = [{"targets": [f"127.0.0.1:{port}"]}]
-        job = {"job_name": "model", "scrape_interval": "500ms", "static_configs": targets}
-        return self._lab.start_prometheus({"scrape_configs": [job]}).url
 
     def _use(self, cpu: str) -> None:
         self._lab.usage.set_app(NAMESPACE, SERVICE, cpu=cpu)

@@ -1,24 +1,28 @@
-"""The third act: a node heats up after placement, and the rebalancer cools it."""
+"""The third act: a noisy neighbour makes a service miss its SLO, and the rebalancer parts them."""
 
 from collections import Counter
+from contextlib import closing
 
 import yaml
 from rich.table import Table
 from rich.text import Text
 
 from extender.lab import objects
-from extender.lab.client import Client
+from extender.lab.client import Client, Json
 from extender.lab.demo.stage import DemoCluster
+from extender.lab.demo.traffic import LATENCY_SERIES, Traffic
+from extender.lab.informer import Informer
 from extender.lab.metrics_api import METRICS_PATH
 from extender.lab.waiting import wait_for
 from extender.quantity import parse_millicores
 
-PROGRAMS = ("kube-scheduler",)
+PROGRAMS = ("kube-scheduler", "prometheus")
 _NAMESPACE, _POOL = "search", {"pool": "search"}
 _NODES = ("s1", "s2", "s3")
-_CORES, _CEILING, _BACKGROUND, _SURGE = 4, 80, 0.10, 0.55
+_CORES, _CEILING, _BACKGROUND, _P99_MS = 4, 80, 0.10, 150
 _WORKLOADS = ("index", "query")
 _REPLICAS = len(_WORKLOADS) * len(_NODES)
+_SERVICE, _NEIGHBOR = "query", "crawler"
 
 Snapshot = dict[str, tuple[int, int]]  # by node: percent of CPU in use, and pods
 
@@ -28,19 +32,27 @@ def play(stage: DemoCluster) -> None:
         Text.assemble(
             ("A node can heat up after its pods were placed. ", "bold"),
             f"{_REPLICAS} pods of 800m share {len(_NODES)} nodes under a ceiling of {_CEILING}%. "
-            f"Then another tenant's load on {_NODES[0]} surges.\n",
+            f"Then {_NEIGHBOR}, a pod with no controller, starts on {_NODES[0]} "
+            "and uses 18 times its request.\n",
         )
     )
     lab = stage.lab
     with stage.step("Add a node pool, turn the rebalancer on, and place the pods"):
         _set_up(stage)
         moments = {"Placed": wait_for(lambda: _snapshot(lab.api), "the pods to run")}
-    with stage.step(f"The load on {_NODES[0]} surges"):
-        lab.usage.set_background(_NODES[0], cpu=_SURGE)
-        moments["Surge"] = wait_for(lambda: _snapshot(lab.api), "the surge to be measured")
+        extender = stage.start_extender()
+        wait_for(lambda: extender.metric("slo_extender_slo_latency_seconds", slo=_SERVICE), "a reading")
+    with stage.step(f"The load on {_NODES[0]} surges, and {_SERVICE} misses its objective"):
+        uses = {"cpu": "1800m"}
+        lab.api.create(objects.pod(_NEIGHBOR, _NAMESPACE, cpu="100m", uses=uses, nodeName=_NODES[0]))
+        moments["Surge"] = wait_for(lambda: _snapshot(lab.api, others=1), "the surge to be measured")
+        missed = wait_for(
+            lambda: lab.api.items("Event", _NAMESPACE, fields="reason=SLOMissed"), "an incident"
+        )
     with stage.step("Wait for the rebalancer"):
         events = wait_for(lambda: lab.api.items("Event", _NAMESPACE, fields="reason=Rebalanced"), "a move")
-        moments["Cooled"] = wait_for(lambda: _snapshot(lab.api, _CEILING), "the node to cool")
+        moments["Cooled"] = wait_for(lambda: _snapshot(lab.api, _CEILING, 1), "the node to cool")
+        wait_for(lambda: not extender.metric("slo_extender_open_incidents"), "the incident to end")
 
     table = Table("", *_NODES, box=None)
     for title, snapshot in moments.items():
@@ -51,17 +63,29 @@ def play(stage: DemoCluster) -> None:
         table.add_row(title, *cells)
     stage.console.print()
     stage.console.print(table)
-    stage.say(Text.assemble(("The pod's Event: ", "bold"), events[0]["message"]))
+    stage.say(Text.assemble(("The incident: ", "bold"), missed[0]["message"]))
+    stage.say(Text.assemble(("The move: ", "bold"), events[0]["message"]))
     stage.say(
-        "The new pod's placement and the old one's eviction are real, and the load is simulated. "
-        "Here a node must stay hot for 4 s; by default that is 5 minutes."
+        f"The P99 is back under {_P99_MS} ms, and the incident has ended. The new pod's placement and the "
+        "old one's eviction are real. The load is simulated, and the latency is a model of it."
     )
 
 
 def _set_up(stage: DemoCluster) -> None:
     lab = stage.lab
     policy = yaml.safe_load(lab.api.get("ConfigMap", "slo-policy", "default")["data"]["policy.yaml"])
-    policy["rebalance"] = {"enabled": True, "after": "4s", "minPodAge": "0s"}
+    pods = stage.cleanup.enter_context(closing(Informer(lab.api, "Pod")))
+
+    def loads() -> list[float]:
+        by_node = _loads(lab.usage.node_metrics())
+        own = [pod for pod in pods.items() if pod["metadata"]["labels"]["app"] == _SERVICE]
+        nodes = (pod["spec"].get("nodeName") for pod in own if "deletionTimestamp" not in pod["metadata"])
+        return [by_node[node] / 100 for node in nodes if node in by_node]
+
+    selector, latency = {"matchLabels": {"app": _SERVICE}}, {"p99": f"{_P99_MS}ms", "query": LATENCY_SERIES}
+    policy["slos"] = [{"name": _SERVICE, "namespace": _NAMESPACE, "selector": selector, "latency": latency}]
+    policy["prometheus"] = {"url": lab.scrape(Traffic(loads, _P99_MS / 1000)).url, "interval": "1s"}
+    policy["rebalance"] = {"enabled": True, "minPodAge": "0s"}
     lab.api.patch("ConfigMap", "slo-policy", "default", {"data": {"policy.yaml": yaml.safe_dump(policy)}})
     lab.api.create(objects.namespace(_NAMESPACE))
     taint = {"key": "pool", "value": _NAMESPACE, "effect": "NoSchedule"}
@@ -74,15 +98,19 @@ def _set_up(stage: DemoCluster) -> None:
         lab.api.create(objects.deployment(template, len(_NODES)))
 
 
-def _snapshot(api: Client, ceiling: int = 100) -> Snapshot | None:
+def _snapshot(api: Client, ceiling: int = 100, others: int = 0) -> Snapshot | None:
     """None until every pod runs and is measured, and no node is over `ceiling`."""
     pods = Counter(pod["spec"].get("nodeName") for pod in api.items("Pod", _NAMESPACE))
     measured = api.request("GET", f"{METRICS_PATH}/namespaces/{_NAMESPACE}/pods")["items"]
-    loads = {
-        item["metadata"]["name"]: round(parse_millicores(item["usage"]["cpu"]) / (10 * _CORES))
-        for item in api.request("GET", f"{METRICS_PATH}/nodes")["items"]
-    }
-    is_settled = len(measured) == sum(pods[node] for node in _NODES) == _REPLICAS
+    loads = _loads(api.request("GET", f"{METRICS_PATH}/nodes")["items"])
+    is_settled = len(measured) == sum(pods[node] for node in _NODES) == _REPLICAS + others
     if not is_settled or any(loads.get(node, ceiling + 1) > ceiling for node in _NODES):
         return None
     return {node: (loads[node], pods[node]) for node in _NODES}
+
+
+def _loads(node_metrics: list[Json]) -> dict[str, int]:
+    return {
+        item["metadata"]["name"]: round(parse_millicores(item["usage"]["cpu"]) / (10 * _CORES))
+        for item in node_metrics
+    }

@@ -144,3 +144,38 @@ async def test_a_second_slo_does_not_end_the_protection_by_the_first():
         pod = teams.extender.placer.cluster.pods_by_name["default"]["pay"]
         assert pod.settings.slo.is_combined
         assert BudgetGuard(signals).budget_of(pod, 0) == 0.05
+
+
+@pytest.mark.parametrize(
+    ("name", "metric"),
+    [
+        ("http-errors", 'requests_total{code=~"5..", job="pay"}'),
+        ("http-errors", 'requests_total{job="default/pay"}'),
+        ("pay-http-errors", "requests_total"),
+    ],
+)
+@in_virtual_time
+async def test_a_pyrra_objects_pods_are_found_by_its_indicator_or_its_name(name, metric):
+    teams, declared = Teams(), pyrra(name)
+    declared["spec"]["indicator"]["ratio"]["errors"]["metric"] = metric
+    async with teams.serving():
+        await teams.apply(declared)
+        assert teams.settings().slo.ids["pyrra"] == (name,)
+        assert teams.settings(namespace="lab").slo is None
+
+
+@in_virtual_time
+async def test_an_slo_that_selects_no_pod_is_reported_until_it_has_one():
+    teams = Teams()
+    async with teams.serving():
+        await teams.apply(pyrra("cart-errors"), pyrra("pay"))
+        await asyncio.sleep(30)
+        cluster = teams.extender.placer.cluster
+        assert list(teams.complaints()) == ["cart-errors"]
+        assert "selects no pod, so it protects nothing" in teams.complaints()["cart-errors"]
+        teams.run("cart")
+        await asyncio.sleep(30)
+        assert (teams.settings("cart").slo.ids["pyrra"], cluster.slos_without_pods()) == (
+            ("cart-errors",),
+            set(),
+        )

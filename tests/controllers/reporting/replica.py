@@ -2,10 +2,12 @@
 
 from extender.controllers.reporting.controller import Reporter
 from extender.controllers.reporting.rules.ledger import DAY, PeriodKey, day_of
+from extender.controllers.tuning.rules.incidents import Incidents
 from extender.inspection.status.report import Reports
 from extender.kube.paths import ObjectName
 from extender.runtime import Clock, Metrics
 from extender.state.pods import WorkloadKey
+from extender.state.signals import Signals
 
 
 class Replica:
@@ -15,7 +17,8 @@ class Replica:
         names = (ObjectName("default", name) for name in ("report", "report-days"))
         self.reporter = Reporter(world.cluster, api, *names, self.metrics, clock)
         self.recorder, self.save = self.reporter.recorder, self.reporter.writer.stop
-        self.reports = Reports("slo-scheduler", self.reporter, lambda: True, clock)
+        self.incidents = Incidents(world.cluster, Signals())
+        self.reports = Reports("slo-scheduler", self.reporter, self.incidents, lambda: True, clock)
 
     def period(self, enforced=True, days_ago=0):
         return self.recorder.ledger.periods[PeriodKey(day_of(self.world.now) - days_ago, enforced)]

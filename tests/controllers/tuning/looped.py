@@ -73,6 +73,13 @@ class Looped(World):
             self.signals.record("web", signal, value, self.now + seconds)
         return self.tick(seconds)
 
+    def read_while_hot(self, node, **values):
+        """One hot sample is contention, but no violation of the ceiling."""
+        self.sample(node, 0.97, at=self.now + 29)
+        violators = self.read(**values)
+        self.sample(node, 0.1)
+        return violators
+
     def report(self):
         return report_of(self.loop, self.now)
 

@@ -127,12 +127,12 @@ def test_a_late_violation_leaves_the_window_with_its_decision_and_a_later_one_ne
         ("burn_rate", 20, "rose from 1 to 20, over its objective of 14.4"),
     ],
 )
-def test_a_crossing_costs_the_slos_own_decisions(signal, value, words):
+def test_a_crossing_costs_the_slos_own_decisions_on_a_contended_node(signal, value, words):
     world = world_of(**WITH_SLO)
     world.read(**GOOD)
     decision, _ = world.bind("a", labels=WEB), world.bind("a")
     assert world.read(**GOOD) == []
-    assert world.read(**{signal: value}) == [decision]
+    assert world.read_while_hot("a", **{signal: value}) == [decision]
     assert (decision.violation.cause, words in decision.violation.detail) == (signal, True)
     assert world.heat("a")[0].slo == ""
     assert world.rows("slo") == {("web", "Spread"): (1, 1, 0.5)}
@@ -143,8 +143,8 @@ def test_a_breach_that_stood_before_the_decision_counts_only_if_it_ends_and_retu
     world.read(latency=0.1)
     world.read(latency=0.3)
     decision = world.bind("a", labels=WEB)
-    assert world.read(latency=0.4) + world.read(latency=0.1) == []
-    assert world.read(latency=0.2) == [decision]
+    assert world.read_while_hot("a", latency=0.4) + world.read(latency=0.1) == []
+    assert world.read_while_hot("a", latency=0.2) == [decision]
 
 
 def test_missing_readings_are_no_violation_and_blame_no_pod_placed_in_the_gap():
@@ -154,7 +154,7 @@ def test_missing_readings_are_no_violation_and_blame_no_pod_placed_in_the_gap():
     world.read(latency=0.1)
     assert world.read(HOUR, latency=math.nan, burn_rate=math.inf) == []
     world.bind("a", labels=WEB)
-    assert world.read(latency=0.3) == [before]
+    assert world.read_while_hot("a", latency=0.3) == [before]
 
 
 @pytest.mark.parametrize("latency", [{"p99": "120ms", "query": "p99"}, {"p99": "125ms", "query": "other"}])

@@ -66,7 +66,7 @@ def test_format_1_gives_back_its_switch_calibration_counts_history_and_open_deci
     assert [change.kind for change in report.changes] == ["switched", "calibrated"]
     assert {incident.node for incident in report.violations} == {"a"}
     assert report.course[Scope("class", "batch")][-1].attainment == 0.5
-    (violator,) = world.read(latency=0.3)
+    (violator,) = world.read_while_hot(world.cluster.pods["p40"].info.node, latency=0.3)
     assert (violator.pod, "rose from 100ms" in violator.violation.detail) == ("p40", True)
 
 

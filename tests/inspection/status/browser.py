@@ -72,6 +72,24 @@ class Browser:
     def count(self, selector):
         return self.driver.execute_script("return document.querySelectorAll(arguments[0]).length", selector)
 
+    def skip(self, seconds):
+        """Moves the page's clock on."""
+        script = """
+            const [now, ms] = [performance.now.bind(performance), 1000 * arguments[0]];
+            performance.now = () => now() + ms;
+        """
+        self.driver.execute_script(script, seconds)
+
+    def is_in_view(self, selector):
+        script = """
+            const box = document.querySelector(arguments[0]).getBoundingClientRect();
+            return box.height > 0 && box.top >= 0 && box.bottom <= innerHeight && box.right <= innerWidth;
+        """
+        return self.driver.execute_script(script, selector)
+
+    def until(self, selector, words):
+        wait_for(lambda: words in self.text(selector), f"{selector} to say {words!r}", 60)
+
     def resize(self, width, height, scale=1):
         metrics = {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": False}
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)

@@ -9,11 +9,11 @@ from extender.cli.status_text import status_lines
 from extender.cli.terminal import as_json
 from extender.client.checks.deployment import check_lease, check_replicas
 from extender.client.checks.dra import dra_of
-from extender.client.checks.running import check_release, check_running
 from extender.client.checks.scheduler import scheduler_in
 from extender.client.checks.versions import skew_of
 from extender.client.install import Install
 from extender.controllers.protection.rules.budgets import SloStatus
+from extender.inspection.health.checks import check_release, check_running
 from extender.inspection.status.encoding import json_pieces
 from extender.inspection.status.nodes import fill_nodes
 from extender.inspection.status.pending import fill_pending

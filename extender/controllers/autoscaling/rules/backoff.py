@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt
 
 from extender.fair_share import in_turns
-from extender.state.pods import Pod
+from extender.state.pods import Pod, owner_of
 
 _WORKLOADS_KEPT = 200
 
@@ -28,7 +28,7 @@ class Missed(BaseModel, frozen=True):
 
 
 def key_of(pod: Pod) -> str:
-    return "/".join(pod.workload or (pod.info.namespace, "Pod", pod.info.name))
+    return "/".join(owner_of(pod))
 
 
 def _namespace_of(key: str) -> str:

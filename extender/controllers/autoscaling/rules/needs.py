@@ -1,5 +1,6 @@
 """The pods that need a new node, and the node that is asked for."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -173,13 +174,13 @@ class Refusals:
     def __init__(self, cluster: Cluster, waiting: WaitingPods) -> None:
         self._cluster, self._waiting = cluster, waiting
 
-    def has_waited(self, pod: Pod, now: float) -> bool:
-        """Whether we refused the pod, and long enough ago."""
+    def due_in(self, pod: Pod, now: float) -> float:
+        """Returns the seconds until the pod has waited long enough. Infinite unless we refused it."""
         waited = self._waiting.waited(pod, now)
         # An earlier process leaves no time on a pod that never relaxes.
         if waited is None and any(reason in pod.info.scheduler_message for reason in REASONS.values()):
             waited = now - pod.stage_since
-        return waited is not None and waited >= self._cluster.policy.autoscaler.after
+        return math.inf if waited is None else self._cluster.policy.autoscaler.after - waited
 
     def refusing_nodes(self, pod: Pod, now: float) -> Rows | None:
         """Returns the nodes that the scheduler would give the pod, if our rules refuse them all.

@@ -32,6 +32,7 @@ _UNLABELLED_PER_PLAN = 100
 _UNANSWERED_SECONDS = 300.0
 # Both autoscalers decide within 10 s. A smaller placeholder then fits the node that is on its way, if any.
 _DECISION_SECONDS = 20.0
+_BURST_SECONDS = 5.0
 
 
 class Remove(NamedTuple):
@@ -81,9 +82,14 @@ class ScaleUp:
         for request in self.requests.live():
             request.uid *= request.uid in cluster.pods
         due = [pod for pod in self._scale_down.displaced if pod.info.uid in cluster.pods]
+        due_in = {}
         for pod in list(cluster.pending):
-            due += [pod] if self._refusals.has_waited(pod, now) else []
+            due_in[pod] = self._refusals.due_in(pod, now)
             yield None
+        # Pods that came together are packed together, or each instant of their burst would buy a node.
+        if min(due_in.values(), default=math.inf) <= 0:
+            early = min(_BURST_SECONDS, policy.autoscaler.after / 2)
+            due += [pod for pod, seconds in due_in.items() if seconds <= early]
         yield from self.requests.follow({key_of(pod): pod for pod in due}, now)
         removals, wanted = list[Remove](), set(due)
         for each in placeholders:

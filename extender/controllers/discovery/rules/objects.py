@@ -1,8 +1,9 @@
-"""The few fields of a Sloth or Pyrra object that are used. Its PromQL is never read."""
+"""The few fields of a Sloth or Pyrra object that are used. Its PromQL is never run."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from extender.controllers.discovery.rules.indicators import aliases_of
 from extender.policy.discovered import ID
 from extender.policy.pod_keys import KEY_PREFIX, NAMESPACE_KEYS, Written
 from extender.policy.selector import Selector, parse_selector
@@ -39,6 +40,7 @@ class SloObject(NamedTuple):
     uid: str
     created: str  # in RFC 3339, which sorts by time
     service: str = ""
+    aliases: tuple[str, ...] = ()  # what else its pods may be called, the likeliest first
     ids: tuple[str, ...] = ()  # none if it cannot be used
     selector: Selector | None = None  # in place of the service's label
     settings: Written = ()  # its class and cap, as written
@@ -83,6 +85,7 @@ def read_object(tool: str, obj: Json) -> SloObject:
     ]
     return found._replace(
         service=service,
+        aliases=aliases_of(found.name, obj) if tool == "pyrra" else (),
         ids=tuple(sorted(set(ids) - set(odd))),
         selector=selector,
         settings=tuple((key, own[key][:_LONGEST_VALUE]) for key in NAMESPACE_KEYS if key in own),

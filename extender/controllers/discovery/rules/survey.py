@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from extender.controllers.discovery.rules import quota
@@ -42,7 +43,15 @@ class Combined(NamedTuple):
 class SloSurvey:
     """One pass over everything. The older of two objects wins, so every replica finds the same."""
 
-    def __init__(self, policy: Policy, namespaces: Mapping[str, NamespaceInfo]) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        namespaces: Mapping[str, NamespaceInfo],
+        found: Mapping[str, tuple[str, str]] = MappingProxyType({}),
+    ) -> None:
+        """`found` has, by an object's UID, the label of its pods where that is not its service's."""
+        self.objects: dict[str, Mapping[str, str]] = {}  # by SLO
+        self._found = found
         self.slos: list[DiscoveredSlo] = []
         self.problems: list[Problem] = []
         self.over_quota: list[str] = []  # namespaces
@@ -103,14 +112,15 @@ class SloSurvey:
                 capped_with=name if MAX_PODS_PER_ZONE_KEY in settings else "",
             )
             self.slos.append(slo)
+            self.objects[name] = sharing[0].reference
             yield
 
     def _requirements_of(self, each: SloObject) -> tuple[Requirement, ...]:
         if each.selector:
             return each.selector.match_expressions
-        label = self._policy.discovery.service_label
-        if re.fullmatch(WORD, each.service):
-            return (Requirement.model_construct(key=label, operator=Operator.IN, values=(each.service,)),)
+        label, value = self._found.get(each.uid, (self._policy.discovery.service_label, each.service))
+        if re.fullmatch(WORD, value):
+            return (Requirement.model_construct(key=label, operator=Operator.IN, values=(value,)),)
         message = (
             f'It is ignored because "{printable(each.service)}" cannot be a value of the label {label}. '
             f"Say which pods it is for in the annotation {SELECTOR_KEY}."

@@ -7,10 +7,7 @@ from extender.controllers.protection.rules.holds import Holds
 from extender.policy.discovered import DiscoveredSlo, is_self_given
 from extender.policy.document import Slo
 from extender.state.pods import Pod
-from extender.state.signals import Reading, Signal, Signals
-
-# A budget that is worked out as 1 - 0.8 must count as 20%.
-_TOLERANCE = 1e-9
+from extender.state.signals import Reading, Signal, Signals, is_low
 
 
 class SloStatus(NamedTuple):
@@ -21,12 +18,6 @@ class SloStatus(NamedTuple):
     problems: dict[Signal, str]  # what was wrong with a signal's last poll
     held_until: float | None  # in the past once the hold is spent and evictions pass
     lowest: str = ""  # the Sloth or Pyrra SLO that `budget` is from, if there are several
-
-
-def is_low(slo: Slo, left: float | None) -> bool:
-    """An unknown budget is not low."""
-    budget = slo.error_budget
-    return budget is not None and left is not None and left <= budget.protect_at + _TOLERANCE
 
 
 def name_of_lowest(signals: Signals, slo: Slo, now: float) -> str:

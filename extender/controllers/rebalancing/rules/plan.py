@@ -65,7 +65,7 @@ class Plan:
             return Evictability("too many replacements are starting")
         return found.needing_a_surge(self.budgets.why_refused(pod))
 
-    def best_option(self, pod: Pod, source: int, cause: Cause) -> Option | str:
+    def best_option(self, pod: Pod, source: int, cause: Cause, avoided: Mask | None = None) -> Option | str:
         """Returns why not, if there is none. Use it before the cluster changes."""
         table, nodes = self.table, self.cluster.nodes
         if not (evictable := self.evictable(pod, cause)):
@@ -85,6 +85,7 @@ class Plan:
         if evictable.why_only_by_surge and not len(beside):
             return evictable.why_only_by_surge
         rows = beside if len(beside) else rows
+        rows = rows if avoided is None else _preferring(rows, ~avoided[rows])
         # Where there is a choice, the move leaves its group no less spread than it was.
         in_zone = np.array(evaluator.demand.siblings_per_zone)[table.zone]
         rows = _preferring(rows, in_zone[rows] <= in_zone[source])
@@ -95,7 +96,7 @@ class Plan:
         if len(rows) > _MAX_DESTINATIONS:
             rows = rows[evaluator.projected(rows).max(axis=0).argpartition(_MAX_DESTINATIONS)]
             rows = rows[:_MAX_DESTINATIONS]
-        gained = gains(table, pod, source, rows, self.now)
+        gained = gains(table, pod, source, rows, self.now, bool(evaluator.demand.risk_weight))
         return Option(pod, source, int(rows[gained.argmax()]), float(gained.max()), bool(len(beside)))
 
     def add_move(self, option: Option, cause: Cause, why: str, resource: int = CPU) -> None:

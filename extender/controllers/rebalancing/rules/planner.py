@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from extender.controllers.rebalancing.rules.cooling import cool
 from extender.controllers.rebalancing.rules.disruption_budgets import DisruptionBudgets
 from extender.controllers.rebalancing.rules.eligibility import Eligibility
+from extender.controllers.rebalancing.rules.incidents import end_incident
 from extender.controllers.rebalancing.rules.ledger import Cause, Ledger
 from extender.controllers.rebalancing.rules.making_room import deserves_room, lets_in, make_room
 from extender.controllers.rebalancing.rules.owners import Owners
@@ -30,7 +31,7 @@ class Planner:
         self._tried_at: dict[str, float] = {}  # by node, or by a waiting pod's UID
 
     def has_work(self, now: float) -> bool:
-        is_hot = any(each.is_sustained for each in self._node_load.overloads.values())
+        is_hot = any(map(self._node_load.is_due, self._node_load.overloads))
         return is_hot or bool(self.cap_breaches.sustained(now) or self._waiting(now))
 
     def begin(self, ledger: Ledger, budgets: DisruptionBudgets, now: float) -> Plan:
@@ -56,7 +57,9 @@ class Planner:
         for overload in self._most_urgent(plan, list(hot.values())):
             if plan.slots:
                 self._tried_at[overload.node] = plan.now
-                yield from cool(plan, overload)
+                if not end_incident(plan, overload) and overload.is_sustained:
+                    yield from cool(plan, overload)
+                yield
             else:
                 plan.unhelped[overload.node] = "It waits for rebalance.maxConcurrent or maxPerHour."
         for workloads in self.cap_breaches.sustained(plan.now):
@@ -85,7 +88,7 @@ class Planner:
             if waiting and is_needed and lets_in(simulator, waiting, first.source, pods, now):
                 return ""
             return "the waiting pod no longer needs this room, or would not fit in it"
-        if first.cause is Cause.HOT_NODE and not self._node_load.is_sustained(first.source):
+        if first.cause is Cause.HOT_NODE and not self._node_load.is_due(first.source):
             return "the node is no longer known to be hot"
         old, replacement = pods[0], self._placer.move_reservations.replacement(first.workload)
         if not (replacement and self._node_load.is_measured(first.destination, now)):
@@ -113,7 +116,7 @@ class Planner:
         """Nodes with a protected pod first, then those with a pod that never relaxes, then the hottest."""
         due: list[tuple[tuple[bool, bool, float], Overload]] = []
         for each in sorted(overloads, key=lambda each: (self._tried_at.get(each.node, 0), -each.share)):
-            if not each.is_sustained:
+            if not self._node_load.is_due(each.node):
                 plan.unhelped[each.node] = f"It has been hot for less than {duration(plan.limits.after)}."
             elif each.node in plan.resting_nodes:
                 plan.unhelped[each.node] = "Its last evictions are too recent."

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from extender.state.pods import Pod, usage_of
 from extender.state.profiles import HOURS_A_DAY, hour_of
-from extender.state.samples import RESOURCES
+from extender.state.samples import CPU, RESOURCES
 from extender.state.table import NodeTable, Rows
 
 Floats = NDArray[np.float64]
@@ -15,11 +15,14 @@ _WEIGHTS = np.concatenate([[30.0], np.exp(-np.arange(HOURS_A_DAY) / 6)])
 _WEIGHTS /= _WEIGHTS.sum()
 
 
-def gains(table: NodeTable, pod: Pod, source: int, destinations: Rows, now: float) -> Floats:
+def gains(
+    table: NodeTable, pod: Pod, source: int, destinations: Rows, now: float, is_weighted: bool
+) -> Floats:
     """By destination, in units of the source's risk at full load. Negative where the move does harm."""
     rows = np.append(destinations, source)
     hours = (hour_of(now) + np.arange(HOURS_A_DAY)) % HOURS_A_DAY
     found = np.zeros(len(destinations))
+    weights, weights_after = _mean_weights(table, pod, rows) if is_weighted else (1.0, 1.0)
     for resource, used in zip(RESOURCES, usage_of(pod), strict=True):
         load = table.measured[resource, rows] + table.in_flight[resource, rows]
         not_forecast = np.maximum(load - table.forecast_now[resource, rows], 0)
@@ -29,9 +32,21 @@ def gains(table: NodeTable, pod: Pod, source: int, destinations: Rows, now: floa
         after = loads + own
         after[-1] = np.maximum(loads[-1] - own, 0)
         # A larger node has more work to lose.
-        fall = (_risk(loads / sizes) - _risk(after / sizes)) * sizes[:, 0] / sizes[-1, 0]
+        fall = (
+            (weights * _risk(loads / sizes) - weights_after * _risk(after / sizes))
+            * sizes[:, 0]
+            / sizes[-1, 0]
+        )
         found += fall[-1] + fall[:-1]
     return found
+
+
+def _mean_weights(table: NodeTable, pod: Pod, rows: Rows) -> tuple[Floats, Floats]:
+    """Returns the risk weight of each node's work, before and after the pod leaves the last for it."""
+    moved = np.append(np.ones(len(rows) - 1), -1) * pod.expected.unstated_estimate[CPU]
+    work, above_one = table.estimated[CPU, rows], table.weighted[rows]
+    after = (above_one + moved * (pod.settings.risk_weight - 1)) / np.maximum(work + moved, 1)
+    return 1 + above_one / np.maximum(work, 1), 1 + after
 
 
 def _risk(shares: Floats) -> Floats:

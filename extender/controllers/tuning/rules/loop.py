@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from extender.controllers.tuning.rules.calibration import Calibrations
 from extender.controllers.tuning.rules.departures import Departures
 from extender.controllers.tuning.rules.history import History
+from extender.controllers.tuning.rules.incidents import Incident, Incidents
 from extender.controllers.tuning.rules.monitor import Monitor
 from extender.controllers.tuning.rules.scopes import WINDOWS_OF_CAUTION, Attainments, TuningChange
 from extender.controllers.tuning.rules.switches import Switches
@@ -14,8 +15,9 @@ from extender.policy.adjustments import Adjustments
 from extender.state.cluster import Cluster
 from extender.state.decisions import Decision, DecisionLog
 from extender.state.pods import Pod
-from extender.state.signals import Signals
+from extender.state.signals import Signal, Signals, is_low
 
+_AT_RISK_SECONDS = 600.0  # after the last sign, since each change has every pod classed again
 _USAGE = ""  # among the names of SLOs, which are never empty
 
 
@@ -30,6 +32,8 @@ class Loop:
         self.switches = Switches()
         self.calibrations = Calibrations()
         self.history = History()
+        self.incidents = Incidents(cluster, signals)
+        self._at_risk_until: dict[str, float] = {}  # by SLO
         # Missing data puts a source in doubt for as long again as it was missing, up to a window.
         self._doubt_seconds: dict[str, float] = {}
         self._reviewed_at: float | None = None
@@ -72,6 +76,13 @@ class Loop:
                 self.log.violate(decision, violation)
             yield finding[0] if finding else None
 
+    def investigate(self, now: float) -> Iterator[Incident | None]:
+        """Call it after `evaluate`. Gives each incident whose cause has just become known."""
+        if self.monitor.objectives.misses or self.incidents.open():
+            yield from self.incidents.update(self.monitor.objectives, self.monitor.contention, now)
+        else:
+            self.incidents.has_changed = False
+
     def review(self, now: float) -> list[TuningChange]:
         """Acts on attainment. In Audit it only follows edits of the policy."""
         policy = self.cluster.policy
@@ -81,6 +92,7 @@ class Loop:
             changes += self.switches.review(policy, evidence, now)
             switched = {switch.scope for switch in self.switches.in_force(policy)}
             changes += self.calibrations.review(policy, evidence, switched, now)
+        self._note_risks(now)
         self.history.changes.extend(changes)
         classes = {scope: keys for scope, keys in evidence.keys.items() if scope.kind == "class"}
         values = {scope: self.tally.score(keys).attainment for scope, keys in classes.items()}
@@ -100,8 +112,24 @@ class Loop:
             frozenset(switch.scope for switch in self.switches.in_force(policy)),
             {scope: (knobs.cpu, knobs.memory) for scope, knobs in calibrated.items()},
             {scope: knobs.spread_strength for scope, knobs in calibrated.items()},
+            frozenset(self._at_risk_until),
         )
         self.cluster.set_adjustments(adjustments)
+
+    def _note_risks(self, now: float) -> None:
+        objectives, budget = self.monitor.objectives, self.signals.budget
+        names = [
+            slo.name
+            for slo in self.cluster.policy.slos
+            if slo.error_budget and is_low(slo, budget(slo.name, now))
+        ]
+        names += (
+            slo
+            for slo, signal in objectives.misses
+            if signal is Signal.BURN_RATE and slo not in objectives.unread
+        )
+        self._at_risk_until = {name: until for name, until in self._at_risk_until.items() if now < until}
+        self._at_risk_until |= dict.fromkeys(names, now + _AT_RISK_SECONDS)
 
     def _evidence(self, now: float) -> Attainments:
         window = self.cluster.policy.attainment.window

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extender.controllers.tuning.rules.objectives import Objectives
+from extender.controllers.tuning.rules.contention import Contention, find_contention, window_of
+from extender.controllers.tuning.rules.objectives import Crossing, Objectives
 from extender.controllers.tuning.rules.scopes import ceiling_of, scope_class
 from extender.policy.adjustments import Scope
 from extender.state.breaches import Breaches
@@ -38,6 +39,9 @@ class Monitor:
     def __init__(self, cluster: Cluster, signals: Signals) -> None:
         self.objectives = Objectives(signals)
         self.is_blind = False  # most nodes have no fresh sample
+        self.contention: list[Contention] = []  # while an objective is missed
+        self._crossings: dict[str, Crossing] = {}  # by SLO, while their cause may yet show
+        self._looked_at = -1  # how many samples had been taken
         self._breaches = Breaches.none()
         self._cluster = cluster
         self._open: dict[str, Decision] = {}  # by UID, oldest first
@@ -67,17 +71,36 @@ class Monitor:
 
     def check(self, now: float) -> Iterator[Finding]:
         self._sweep(now)
-        crossings = []
         for found in self.objectives.crossings(self._cluster.policy, now):
-            crossings += [found] if found else []
+            self._crossings |= {found.slo: found} if found else {}
             yield None
         for overload in self._overloads(now):
             for decision, pod in self._still_there(self._by_node, overload.node, now):
                 yield self._close(decision, self._over_ceiling(decision, pod, overload, now) if pod else None)
-        for crossing in crossings:
-            for decision, pod in self._still_there(self._by_slo, crossing.slo, now):
-                was_there = pod is not None and decision.at <= crossing.placed_by
-                yield self._close(decision, crossing.violation if was_there else None)
+        if self.objectives.has_turned or self._looked_at != self._cluster.nodes.samples_taken:
+            self._looked_at = self._cluster.nodes.samples_taken
+            yield from self._charge_misses(now)
+
+    def _charge_misses(self, now: float) -> Iterator[Finding]:
+        """A miss counts only against the placements on contended nodes."""
+        missed, window, contention = (
+            {slo for slo, _ in self.objectives.misses},
+            window_of(self._cluster.policy),
+            [],
+        )
+        self._crossings = {
+            slo: each
+            for slo, each in self._crossings.items()
+            if slo in missed and now - each.violation.at <= window
+        }
+        for found in find_contention(self._cluster, now) if missed else ():
+            contention += [found] if found else []
+            decision = self._open.get(found.victim.info.uid) if found else None
+            crossing = self._crossings.get(decision.slo) if decision else None
+            if decision and crossing and decision.at <= crossing.placed_by and self._pod_of(decision, now):
+                yield self._close(decision, crossing.violation._replace(at=now))
+            yield None
+        self.contention = contention
 
     def _overloads(self, now: float) -> list[_Overload]:
         """Works on whole columns, so only hot nodes with a new sample cost any Python."""

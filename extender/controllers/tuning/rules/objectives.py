@@ -17,11 +17,19 @@ class Crossing(NamedTuple):
     violation: Violation
 
 
+class Miss(NamedTuple):
+    signal: Signal
+    objective: float
+    reading: Reading
+    before: Reading | None  # the last within the objective, if this process saw it
+
+
 class Objectives:
     """A crossing is a reading within the objective, then one beyond it. A sustained breach is none."""
 
     def __init__(self, signals: Signals) -> None:
         self.previous: dict[SignalKey, Reading] = {}
+        self.misses: dict[SignalKey, Miss] = {}  # by their last readings, however old
         self.unread: set[str] = set()  # SLOs with an objective that has no fresh reading
         self.has_turned = False  # in the last check a signal was first read, or changed sides
         self._signals = signals
@@ -31,9 +39,7 @@ class Objectives:
     def crossings(self, policy: Policy, now: float) -> Iterator[Crossing | None]:
         """None marks a place to pause."""
         yield from self._follow(policy)
-        server = policy.prometheus
-        fresh_for = _POLLS_A_READING_IS_FRESH * server.interval + server.timeout if server else 0
-        unread, self.has_turned = set(), False
+        unread, self.has_turned, fresh_for = set(), False, seconds_fresh(policy)
         for key, (_, objective) in self._watched.items():
             yield None
             (slo, signal), reading = key, self._signals.latest(*key)
@@ -41,10 +47,16 @@ class Objectives:
                 unread.add(slo)
                 continue
             before = self.previous.get(key)
+            if misses := _misses(signal, reading, objective):
+                good = before if before and not _misses(signal, before, objective) else None
+                self.misses[key] = Miss(
+                    signal, objective, reading, self.misses[key].before if key in self.misses else good
+                )
+            else:
+                self.misses.pop(key, None)
             if before and reading.read_at <= before.read_at:
                 continue
             self.previous[key] = reading
-            misses = _misses(signal, reading, objective)
             if before and misses == _misses(signal, before, objective):
                 continue
             self.has_turned = True
@@ -69,6 +81,12 @@ class Objectives:
         edited = {key for key, (query, _) in watched.items() if key in old and old[key][0] != query}
         for key in (self.previous.keys() - self._watched.keys()) | edited:
             self.previous.pop(key, None)
+            self.misses.pop(key, None)
+
+
+def seconds_fresh(policy: Policy) -> float:
+    server = policy.prometheus
+    return _POLLS_A_READING_IS_FRESH * server.interval + server.timeout if server else 0
 
 
 def _objective(slo: Slo, signal: Signal) -> float | None:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from extender import __version__
 from extender._proto.status_pb2 import FailedController, GetStatusResponse, NodeStatus, SloStatus, TightCap
-from extender.client.checks.finding import Finding, Result, problems_or_ok
+from extender.inspection.health.finding import Finding, Result, problems_or_ok
 from extender.placement.caps import GROUP_HINT
 from extender.policy.autoscaler import AutoscalerKind, describe_found
-from extender.policy.discovered import FROM_THE_POLICY
+from extender.policy.discovered import FROM_THE_POLICY, NO_POD_HINTS
 from extender.wording import counted, duration, listed
 
 # metrics-server's own period, which a sample's age includes however often we poll.
@@ -34,6 +34,9 @@ def check_release(status: GetStatusResponse) -> Finding:
 
 
 def check_running(status: GetStatusResponse) -> Iterator[Finding]:
+    if status.api_problem:
+        message = f"The API server does not answer, so these figures may be old: {status.api_problem}"
+        yield Finding("extender", Result.FAIL, message)
     if status.why_not_ready:
         message = f"{status.identity} is not ready, so its own checks did not run: {status.why_not_ready}"
         yield Finding("extender", Result.FAIL, message)
@@ -174,10 +177,9 @@ def _check_autoscaler(status: GetStatusResponse) -> Finding:
 
 
 def _slo_problems(slo: SloStatus, status: GetStatusResponse) -> Iterator[Finding]:
-    # A discovered object may be kept apart from its pods, which then name it by annotation.
-    if not slo.pods and slo.source in ("", FROM_THE_POLICY):
+    if slo.selects_no_pod:
         where = f" in the namespace {slo.namespace}" if slo.namespace else ""
-        fix = "Check its namespace and selector. A pod belongs to the first SLO that matches it."
+        fix = NO_POD_HINTS[slo.source != FROM_THE_POLICY]
         yield Finding("slos", Result.WARN, f"{slo.name} matches no pod{where}.", fix)
     elif (others := slo.pods_of_other_schedulers) and status.policy.mode != "Observe":
         message = f"{slo.name}: another scheduler places {others:,} of its {counted(slo.pods, 'pod')}."

@@ -1,0 +1,1 @@
+"""Whether a running extender is well, for `doctor` and the status page."""
