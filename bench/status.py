@@ -27,13 +27,18 @@ from extender.state.samples import CPU, MEMORY, NodeSample
 _REST_SECONDS = 10.5
 
 
+class _EmptyApi:
+    async def request(self, *_: object, **__: object) -> None:
+        """Answers the status's probe."""
+
+
 def idle_extender(nodes: int, pods: int, refused: int = 0, *, with_rules: bool = False) -> Extender:
     """It knows a cluster, but is not running and has no API server."""
     nowhere = Address("127.0.0.1", 0)
     options = Options(
         scheduler_name=synthetic.SCHEDULER, identity="synthetic", listen=nowhere, admin_listen=nowhere
     )
-    extender, now = Extender(options, cast(KubeClient, None), Clock()), time.time()
+    extender, now = Extender(options, cast(KubeClient, _EmptyApi()), Clock()), time.time()
     cluster = extender.placer.cluster
     extender.policy.apply(Policy.model_validate({"utilization": {"staleAfter": "1h"}}))
     names = [synthetic.node_name(number) for number in range(nodes)]

@@ -32,7 +32,7 @@ def print_results(
     output: Output,
 ) -> None:
     rows = [
-        _Row(name, round(nodes), *(round(each, 4) for each in outcome))
+        _Row(name, round(nodes), *(round(each, 4) for each in outcome[:3]))
         for points in zip(*curves.values(), strict=True)
         for name, (nodes, outcome) in zip(curves, points, strict=True)
     ]

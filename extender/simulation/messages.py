@@ -121,7 +121,7 @@ def describe_estimates(cluster: Cluster, pod: Pod, resources: Iterable[int] = RE
             yield f"{opening}, because its {ESTIMATE_KEYS[resource]} says so."
         elif profiles and pod.workload:
             is_recent = profiles[resource].latest >= profiles[resource].level - 1
-            when = "when they were last measured" if is_recent else "at their peaks of the last 48 hours"
+            when = "when they were last measured" if is_recent else "at their peaks of the last week"
             yield (
                 f"{opening}: it was learned from what the pods of {pod.workload.name} used {when}. After "
                 f"{GUESS_SECONDS:g}s it is evaluated by what the pods of its revision use then. If none "

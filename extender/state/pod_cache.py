@@ -26,6 +26,7 @@ from extender.state.pods import (
     WorkloadKey,
     group_of,
     profile_key_of,
+    slo_names,
     workload_of,
 )
 from extender.state.volumes import ClaimKey, Volumes
@@ -189,9 +190,8 @@ class PodCache:
             file_under(by_key := self._by_workload.setdefault(key.workload, {}), key, pod, sign)
             if not by_key:
                 del self._by_workload[key.workload]
-        if slo := pod.settings.slo:
-            for name in (slo.name, *slo.parts) if isinstance(slo, DiscoveredSlo) else (slo.name,):
-                add_count(self.pods_per_slo, name, sign)
+        for name in slo_names(pod):
+            add_count(self.pods_per_slo, name, sign)
         if name := pod.settings.combined_slo:
             file_under(self.discovery.pods_by_combined_slo, name, pod, sign)
         if pod.info.claims and pod.is_pending:

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from extender._native.pods import PodProgress
+from extender.policy.discovered import DiscoveredSlo
 from extender.policy.pod_keys import RELEASED_KEY
 from extender.policy.resolve import PodPolicy
 from extender.state.fields import Amounts, shared
@@ -138,6 +139,12 @@ class Pod(PodProgress):
     @property
     def is_binding(self) -> bool:
         return self.reservation is not None and self.reservation.kind is ReservationKind.BINDING
+
+
+def slo_names(pod: Pod) -> tuple[str, ...]:
+    """Returns the name of its SLO, then those of the SLOs that this combines."""
+    slo = pod.settings.slo
+    return () if slo is None else (slo.name, *slo.parts) if isinstance(slo, DiscoveredSlo) else (slo.name,)
 
 
 def owner_of(pod: Pod) -> WorkloadKey:

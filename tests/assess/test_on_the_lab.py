@@ -105,7 +105,12 @@ def test_it_finds_the_hot_node_with_lists_alone(lab, monkeypatch):
     events = [json.loads(line) for line in (lab.logs / "audit.json").read_text().splitlines()]
     events = [event for event in events if "objectRef" in event]  # any user may read discovery
     assert {event["verb"] for event in events} == {"list"}
-    assert {event["objectRef"]["resource"] for event in events} == {*LISTS, *STORAGE}
+    assert {event["objectRef"]["resource"] for event in events} == {
+        *LISTS,
+        *STORAGE,
+        "configmaps",
+        "nodepools",
+    }
 
 
 def test_the_page_shows_real_output_and_enough_rights(lab):

@@ -134,7 +134,16 @@ def test_grpcurl_lists_and_calls_the_service(cluster):
     cluster.add_nodes(a1=10, b1=90)
     cool, hot, pod = cluster.node_name("a1"), cluster.node_name("b1"), cluster.template("web")
     assert SERVICE in cluster.lab.run(command("list")).split()
-    methods = ("Explain", "Filter", "GetReport", "GetStatus", "PlanRebalance", "Prioritize", "WatchDecisions")
+    methods = (
+        "Explain",
+        "Filter",
+        "GetReport",
+        "GetStatus",
+        "ListIncidents",
+        "PlanRebalance",
+        "Prioritize",
+        "WatchDecisions",
+    )
     assert cluster.lab.run(command("list", SERVICE)).split() == [f"{SERVICE}.{each}" for each in methods]
     assert call("grpc.health.v1.Health/Check") == {"status": "SERVING"}
     assert call(f"{SERVICE}/GetStatus")["version"]

@@ -44,6 +44,8 @@ def test_a_rise_in_latency_names_the_drain_that_moved_the_pod(cluster, latency):
     cluster.wait_for_polls(1)
 
     latency["seconds"] = 0.3
+    wait_for(lambda: metric("slo_extender_open_incidents"), "the miss")
+    cluster.set_load(a2=90)
     event = cluster.wait_for_event(cluster.pods("pay")[0]["metadata"]["name"], "PlacementViolated")
     assert "rose from 100ms to 300ms" in event["message"]
     assert f"placed on {cluster.node_name('a2')}" in event["message"]

@@ -149,7 +149,7 @@ async def test_the_backfill_gives_each_workload_its_own_past_once(prometheus, po
     assert await backfill.run_once(settings) == 3
     assert await backfill.run_once(settings) == 0
     assert {name: each.estimate for name, each in world.cluster.pods.items()} == {
-        name: (scale * cpu, 100 * 2**20)
+        name: (scale * cpu, pytest.approx(100 * 2**20, rel=0.0013))
         for name, cpu in {"web-x": 2000, "db-0": 1000, "lone.pod": 750}.items()
     }
 

@@ -15,7 +15,10 @@ def check_replacements(history: History, seen: Counter[str]) -> list[Finding]:
         others = running[pod.app] = [each for each in running[pod.app] if each.leaving > pod.bound]
         if pod.replaces:
             seen["replacements"] += 1
-            if why := _why_no_replacement(pod, pod.replaces, others, most[pod.app]):
+            # A pod that waited beside the predecessor, and was placed after it left, did not take its place.
+            left = pod.replaces.leaving
+            late = sum(not each.replaces and each.created < left < each.bound for each in others)
+            if why := _why_no_replacement(pod, pod.replaces, others, most[pod.app] + late):
                 findings.append(Finding("replacement", f"{pod.name} replaced {pod.replaces.name}, {why}"))
         running[pod.app].append(pod)
         most[pod.app] = max(most[pod.app], sum(each.replaces not in others for each in running[pod.app]))

@@ -27,9 +27,7 @@ class NeededRight(NamedTuple):
 
 
 def needs_of(deployment: Json, status: GetStatusResponse | None, policy: Policy) -> Iterator[NeededRight]:
-    if not is_bypassed(deployment):
-        yield from _of_extender(deployment, status)
-        yield from _of_options(deployment["metadata"]["namespace"], status, policy)
+    """The most needed come first, since a long list is cut."""
     if lease := lease_name_of(deployment):
         yield NeededRight("elect a leader", "get list watch update", _LEASES, *lease)
         yield NeededRight("elect a leader", "create", _LEASES, lease.namespace)
@@ -38,6 +36,9 @@ def needs_of(deployment: Json, status: GetStatusResponse | None, policy: Policy)
     yield NeededRight("run kube-scheduler (system:volume-scheduler)", "update", "persistentvolumeclaims")
     client_ca = "kube-system", "extension-apiserver-authentication"
     yield NeededRight("start kube-scheduler", "get", "configmaps", *client_ca)
+    if not is_bypassed(deployment):
+        yield from _of_extender(deployment, status)
+        yield from _of_options(deployment["metadata"]["namespace"], status, policy)
 
 
 def _of_extender(deployment: Json, status: GetStatusResponse | None) -> Iterator[NeededRight]:

@@ -39,15 +39,15 @@ def shard_of(workload: WorkloadKey) -> int:
 
 def bytes_of(key: ProfileKey) -> int:
     """About what its line takes once it is packed."""
-    return 300 + len(key.workload.kind) + len(key.workload.name) + len(key.revision)
+    return 400 + len(key.workload.kind) + len(key.workload.name) + len(key.revision)
 
 
 def _history_of(profile: Profile) -> list[object]:
     peaks = profile.peaks.astype(float)
     # Rounded up to three digits, which compress well. JSON has null for NaN.
     unit = 10 ** np.floor(np.log10(np.fmax(peaks, 100)) - 2)
-    # Earlier days are in steps of at most 2% of the highest peak, or a week would not fit.
-    step = max(np.fmax.reduce(peaks, initial=0) / 50, 1)
+    # Earlier days are in steps of at most 5% of the usual peak, or a week would not fit.
+    step = max(profile.usual_peak / 20, 1)
     tens = 10 ** math.floor(math.log10(step))
     unit[:-RECENT_HOURS] = tens * max(each for each in (1, 2, 5) if each * tens <= step)
     return [

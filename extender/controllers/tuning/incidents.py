@@ -11,7 +11,7 @@ from extender.kube.events import reference_to
 from extender.runtime import Clock, Controller, Metrics, labelled, paced
 from extender.state.actions import Action
 from extender.state.cluster import Cluster
-from extender.state.pods import Pod, owner_of
+from extender.state.pods import Pod, owner_of, slo_names
 from extender.wording import listed
 
 _SLO_MISSED, _NOISY_NEIGHBOR = "SLOMissed", "NoisyNeighbor"
@@ -45,7 +45,7 @@ class IncidentReporter(Controller):
 
     def collect(self) -> Iterator[Metric]:
         yield labelled(
-            "open_incidents", "SLOs that miss an objective now.", "", [((), len(self._incidents.open()))]
+            "open_incidents", "Incidents that have not ended.", "", [((), len(self._incidents.open()))]
         )
 
     async def reconcile(self) -> None:
@@ -60,9 +60,7 @@ class IncidentReporter(Controller):
         nodes, victim = self._cluster.nodes, None
         async for name in paced([*incident.nodes, *nodes.row_of]):
             pods = nodes.pods_at(nodes.row_of.get(name, -1))
-            if victim := next(
-                (pod for pod in pods if pod.settings.slo and pod.settings.slo.name == incident.slo), None
-            ):
+            if victim := next((pod for pod in pods if incident.slo in slo_names(pod)), None):
                 self._record(
                     victim, _SLO_MISSED, describe_incident(incident, victim.info.namespace), incident
                 )

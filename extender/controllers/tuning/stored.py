@@ -167,7 +167,7 @@ class StoredIncidents(_Section):
         own = [
             each
             for each in loop.incidents.entries
-            if each.end or not any(old.slo == each.slo and not old.end for old in self.incidents)
+            if each.end or not any(each.keys[0] in old.keys and not old.end for old in self.incidents)
         ]
         loop.incidents.entries = [*deepcopy(self.incidents), *own][-MAX_INCIDENTS:]
 

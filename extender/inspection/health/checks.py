@@ -165,8 +165,6 @@ def _check_zones(status: GetStatusResponse) -> Finding:
 
 def _check_autoscaler(status: GetStatusResponse) -> Finding:
     kind, found = status.autoscaler.kind, list(status.autoscaler.found)
-    if not kind:
-        return Finding("autoscaler", Result.SKIP, "This release of the extender does not say.")
     message = f"{describe_found(found)}, and autoscaler.kind is {kind}."
     if kind != AutoscalerKind.AUTO and set(found) - {kind}:
         harm = (

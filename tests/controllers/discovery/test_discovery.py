@@ -179,3 +179,11 @@ async def test_an_slo_that_selects_no_pod_is_reported_until_it_has_one():
             ("cart-errors",),
             set(),
         )
+
+
+@in_virtual_time
+async def test_a_pyrra_object_of_another_service_is_not_given_to_pods_that_its_name_begins_with():
+    teams = Teams()
+    async with teams.serving():
+        await teams.apply(pyrra("pay-db-latency"))
+        assert teams.settings().slo is None

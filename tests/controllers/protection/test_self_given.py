@@ -1,6 +1,7 @@
 """Protection that a team gave itself ends at maxHold, and no edit renews it."""
 
 from extender.controllers.autoscaling.rules.keeping import Holding, NodeAnnotations
+from extender.controllers.autoscaling.rules.scale_down import ScaleDown
 from extender.controllers.protection.rules.budgets import BudgetGuard
 from extender.controllers.protection.rules.evictions import EvictionOutcome, EvictionRules
 from extender.controllers.protection.rules.holds import Hold, Holds
@@ -92,7 +93,9 @@ def test_taking_the_slo_away_for_a_moment_does_not_keep_the_node_from_the_autosc
     blocks = NodeAnnotations(world.cluster, Holding(lambda pod, now: True, lambda slo, now: False))
 
     def is_kept():
-        return any(each and each.is_blocked for each in blocks.changes({}, {}, world.now))
+        return any(
+            each and each.is_blocked for each in blocks.changes(ScaleDown(world.cluster), {}, world.now)
+        )
 
     for seconds, expected in ((0, True), (HOUR - 1, True), (2, False)):
         world.wait_naming(seconds, "a")

@@ -8,7 +8,7 @@ from extender.policy.load import load_policy
 from extender.state.signals import Origin, Signal, Signals, Tool
 from extender.usage.slo_poller import SloPoller
 from tests.support.stored import HandFedStore, released
-from tests.support.world import START, World
+from tests.support.world import START, World, pod
 
 STORED = released("status-protection-v1.yaml")
 PAY, CART = Origin(Tool.SLOTH, "pay"), Origin(Tool.PYRRA, "cart")
@@ -83,6 +83,7 @@ async def test_the_lowest_of_several_budgets_outlives_a_restart_with_its_name():
     await first.budgets.reconcile()
     second.signals.record("pay", Signal.BUDGET, 0.9, START, PAY)
     second.read(**first.store.unsaved())
+    second.world.put(pod("pay"))
     [status] = second.holds.statuses(START)
     assert (status.budget, status.protected, status.lowest) == (0.05, True, "Pyrra SLO cart")
     [status] = second.holds.statuses(START + 3599)

@@ -40,3 +40,10 @@ def test_the_other_limits_apply(limit):
     else:
         scene.node_load.blames = {}
     assert scene.moves(after=15) == {}
+
+
+def test_the_victim_stays_once_the_suspect_has_left():
+    scene = missed()
+    scene.backgrounds["a1"] = 45
+    scene.remove("indexer-0")
+    assert scene.moves(after=15) == {}

@@ -1,5 +1,6 @@
 """What an incident says of a missed objective, and what follows from it."""
 
+import math
 from collections import deque
 
 import pytest
@@ -10,7 +11,7 @@ from extender.controllers.tuning.rules.incidents import MAX_INCIDENTS, MAX_POINT
 from extender.controllers.tuning.stored import StoredIncidents
 from extender.inspection.rpc.incidents import list_incidents
 from extender.state.samples import PodSample
-from tests.controllers.tuning.looped import WITH_SLO, Looped
+from tests.controllers.tuning.looped import SLO, WITH_SLO, Looped
 from tests.support.world import START, pod
 
 FAST, SLOW = 0.08, 0.9
@@ -30,7 +31,7 @@ class Shop(Looped):
             self.put(pod(name, nodeName="hot", cpu="500m", **keys))
         self.live(FAST, 20)
 
-    def live(self, latency, polls=1, unsampled=(), **uses):
+    def live(self, latency, polls=1, unsampled=(), throughput=500, **uses):
         self.uses |= uses
         for _ in range(polls):
             self.now += 30
@@ -38,8 +39,11 @@ class Shop(Looped):
             for name, used in self.uses.items():
                 info = self.cluster.pods[name].info
                 loads[info.node] += used / 8000
-                self.cluster.record_pod_usage(info.namespace, [PodSample(name, used, 1, self.now)], self.now)
-            for signal, value in (("latency", latency), ("throughput", 500), ("burn_rate", 0.1)):
+                if name not in unsampled:
+                    self.cluster.record_pod_usage(
+                        info.namespace, [PodSample(name, used, 1, self.now)], self.now
+                    )
+            for signal, value in (("latency", latency), ("throughput", throughput), ("burn_rate", 0.1)):
                 self.signals.record("web", signal, value, self.now)
             self.tick(0, **{node: load for node, load in loads.items() if node not in unsampled})
             deque(self.loop.investigate(self.now), 0)
@@ -137,3 +141,45 @@ def test_an_slo_that_burns_fast_counts_for_more_until_ten_minutes_after():
     assert shop.settings({"app": "web"}).risk_weight == 2
     shop.live(FAST, 21)
     assert shop.settings({"app": "web"}).risk_weight == 1
+
+
+def test_another_objective_that_has_no_data_neither_hides_an_incident_nor_keeps_it_open():
+    shop = Shop()
+    shop.live(FAST, 10, throughput=math.nan)
+    shop.live(SLOW, throughput=math.nan, indexer=4000)
+    shop.live(FAST, throughput=math.nan)
+    assert (shop.incident.cause, shop.incident.end) == (IncidentCause.NOISY_NEIGHBOR, shop.now)
+
+
+@pytest.mark.parametrize(("polls", "incidents"), [(1, 1), (20, 2)])
+def test_a_second_objective_joins_a_young_incident_and_is_not_hidden_by_an_old_one(polls, incidents):
+    shop = Shop()
+    shop.live(FAST, polls, throughput=1)
+    shop.live(SLOW, throughput=1, indexer=4000)
+    entries = shop.loop.incidents.entries
+    assert (len(entries), entries[-1].cause) == (incidents, IncidentCause.NOISY_NEIGHBOR)
+
+
+def test_neighbors_that_were_not_measured_are_not_cleared():
+    shop = Shop()
+    shop.live(FAST, 10, unsampled=["indexer", "cache"])
+    shop.live(SLOW, 10, unsampled=["indexer", "cache"], indexer=4000)
+    assert (shop.incident.cause, shop.incident.nodes) == (IncidentCause.UNKNOWN, ["hot"])
+
+
+def test_more_misses_than_places_do_not_push_each_other_out():
+    slos = [
+        {**SLO, "name": f"s{n}", "selector": {"matchLabels": {"app": f"s{n}"}}}
+        for n in range(MAX_INCIDENTS + 10)
+    ]
+    world = Looped(**WITH_SLO | {"slos": slos})
+    world.node("n")
+    for slo in slos:
+        world.put(pod(slo["name"], nodeName="n"))
+    concluded = []
+    for _ in range(8):
+        for slo in slos:
+            world.signals.record(slo["name"], "latency", SLOW, world.now + 30)
+        world.tick(30, n=0.1)
+        concluded += filter(None, world.loop.investigate(world.now))
+    assert [each.start for each in concluded] == [START + 30] * 150

@@ -28,6 +28,7 @@ from tests.support.world import START, capped, pod
 def status_of(world):
     usage = {"source": "MetricsAPI", "interval_seconds": 15}
     status, report = GetStatusResponse(leader=True, policy={"version": "v"}, usage=usage), world.report()
+    status.autoscaler.kind = "Auto"
     for steps in (
         fill_nodes(status, world.cluster, world.now),
         fill_pending(status, world.placer, world.now),
@@ -120,6 +121,7 @@ def test_an_slo_shows_its_hold_and_the_objectives_that_it_misses():
     world = Looped(**WITH_SLO | {"slos": [SLO | {"errorBudget": {"query": "left"}}]})
     readings = {Signal.LATENCY: Reading(0.2, START), Signal.THROUGHPUT: Reading(250, START)}
     (slo,) = world.cluster.policy.slos
+    world.put(pod("web"))
 
     def line(now):
         slo_status = SloStatus(slo, -0.05, True, readings, {}, START + 600)

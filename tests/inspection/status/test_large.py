@@ -51,7 +51,7 @@ async def test_the_page_draws_every_node_finds_one_and_says_when_the_extender_is
         browser.open(port)
         assert (browser.count("#zones .cell"), browser.count("#zones .over")) == (NODES, NODES // 10)
         assert browser.find("#zones").size["height"] < 500
-        assert browser.text("#pending .empty") == "And 80 pods of other workloads."
+        assert browser.text("#pending .empty").startswith("And 80 pods of other workloads: kubectl get pods")
         browser.find("#find").send_keys("10-0-19-126.")
         assert browser.texts("#zones .cell") == ["90"]
         assert browser.text("#node").startswith(f"{synthetic.node_name(4990)} CPU 90%, ceiling 80%")

@@ -152,7 +152,7 @@ def test_the_page_shows_every_section_and_loads_nothing_from_outside(scene, brow
         1,
         1,
     ]
-    assert browser.text("#node").startswith(scene.hot_node)
+    assert browser.text("#tightest").startswith(f"Least room: {scene.hot_node}")
     assert re.match(r"payments .* 14% Protected P99 132 ms", browser.texts("#slos tbody tr")[0])
     assert sorted(browser.texts("#pending .badge")) == [
         "Over the ceiling",
@@ -190,15 +190,15 @@ def test_a_second_install_from_having_no_policy_to_audit_mode(lab, scene, browse
         assert "no valid policy yet" in line_with(text, "Not ready")
         assert "CLASS" not in text
         browser.open(extender.admin_port)
-        assert browser.text("#notices").startswith("Not ready: no valid policy yet")
+        assert "is not ready, so its own checks did not run: no valid policy yet" in browser.text("#notices")
         assert not browser.find("main").is_displayed()
 
         unread = {"name": "unread", "namespace": "none", "errorBudget": {"query": "absent_one"}}
         policy = scene.policy | {"mode": "Audit", "slos": [*scene.policy["slos"], unread]}
         lab.api.create(objects.policy_config_map(yaml.safe_dump(policy), "trial"))
         # The open page follows by itself.
-        wait_for(lambda: browser.text("#notices").startswith("Audit mode"), "the page to refresh")
-        assert browser.texts("#slos .badge") == ["Would protect", "unknown"]
+        wait_for(lambda: "The mode is Audit" in browser.text("#notices"), "the page to refresh")
+        assert browser.texts("#slos .badge") == ["Would protect", "unknown", "Selects no pod"]
         assert "of 4 SLOs, 1 unknown" in browser.text("#tiles")
         # The first install's pods are Pending, and are not this one's to list.
         assert browser.text("#pending") == "No pod of trial is Pending."
@@ -321,7 +321,7 @@ def test_doctor_accepts_the_charts_roles_and_misses_each_rule_taken_from_them(la
     said = "\n".join(rights())
     assert "fail: " in said
     assert "may not list nodes.metrics.k8s.io, to read usage." in said
-    assert f"update leases.coordination.k8s.io {NAME} in {NAMESPACE}, to elect a leader." in said
+    assert f"update leases.coordination.k8s.io {NAME} in {NAMESPACE}, to elect a leader." in said, said
     assert "to read the policy." in said
     assert "to bind pods" not in said
 

@@ -33,7 +33,7 @@ def topology_keys(cluster: Cluster, pod: Pod) -> tuple[str, ...]:
     return tuple(sorted(filter(cluster.nodes.table.nodes.has_label, keys - {HOSTNAME})))
 
 
-class Domains:
+class SpreadDomains:
     def __init__(
         self, cluster: Cluster, pod: Pod, keys: Sequence[str], admitted: Mask, like: NodeInfo
     ) -> None:

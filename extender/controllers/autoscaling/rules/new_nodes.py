@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 
 from extender.controllers.autoscaling.rules.constraints import HOSTNAME, INSTANCE_TYPE, narrowed
-from extender.controllers.autoscaling.rules.domains import Domain, Domains, relabelled
+from extender.controllers.autoscaling.rules.domains import Domain, SpreadDomains, relabelled
 from extender.controllers.autoscaling.rules.needs import Attempt, Need, Queue, QueueKey, equivalence_class
 from extender.controllers.autoscaling.rules.overhead import Overhead, overhead_of, total
 from extender.evaluation.demand import Verdict
@@ -84,7 +84,7 @@ class NewNodes:
         kind, own_rows = kinds[index]
         like, overhead = self._template(pod, own_rows, turn)
         admitted = Simulator(cluster).admits(read_rules(queue.constraints))
-        domains, tried = Domains(cluster, pod, queue.key.topology_keys, admitted, like), []
+        domains, tried = SpreadDomains(cluster, pod, queue.key.topology_keys, admitted, like), []
         for domain in domains.candidates:
             need = Need(queue.key, attempt, kind, self._like(like, domain), overhead, {}, [])
             with self._snapshot.trial():

@@ -16,19 +16,27 @@ _LABELS = (
     "container",
     "component",
 )
+# Any other word may be part of another service's name, as in payments-db.
+_OBJECTIVE_WORDS = re.compile(
+    "api|http|grpc|rpc|requests?|responses?|errors?|latency|availability|success|uptime|slo"
+)
 _MATCHER = re.compile(r'[{,]\s*(\w{1,40})\s*=~?\s*"([^"]{1,130})"')
 _LONGEST_METRIC, _MAX_WORDS = 2000, 6
 
 
 def aliases_of(name: str, obj: Json) -> tuple[str, ...]:
-    """Returns the values of its indicator's labels, then ever shorter beginnings of its name."""
+    """Returns the values of its indicator's labels, then its name up to each word about the objective."""
     found = [
         pair for metric in _metrics(obj.get("spec"), 4) for pair in _MATCHER.findall(metric[:_LONGEST_METRIC])
     ]
     # The job of a PodMonitor is NAMESPACE/NAME.
     values = [value.rpartition("/")[2] for label in _LABELS for key, value in found[:50] if key == label]
     words = name.split("-")[:_MAX_WORDS]
-    values += ("-".join(words[:count]) for count in range(len(words), 0, -1))
+    values += (
+        "-".join(words[:count])
+        for count in range(len(words) - 1, 0, -1)
+        if _OBJECTIVE_WORDS.fullmatch(words[count])
+    )
     return tuple(each for each in dict.fromkeys(values) if each != name and re.fullmatch(WORD, each))[
         : 2 * _MAX_WORDS
     ]

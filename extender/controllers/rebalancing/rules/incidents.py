@@ -6,7 +6,7 @@ from extender.controllers.rebalancing.rules.ledger import Cause
 from extender.controllers.rebalancing.rules.plan import Option, Plan
 from extender.state.node_columns import Mask
 from extender.state.node_load import Overload
-from extender.state.pods import Pod, owner_of, usage_of
+from extender.state.pods import Pod, owner_of, slo_names, usage_of
 
 
 def end_incident(plan: Plan, overload: Overload) -> bool:
@@ -16,7 +16,10 @@ def end_incident(plan: Plan, overload: Overload) -> bool:
         return False
     pods = sorted(plan.cluster.nodes.pods_at(row), key=lambda pod: -usage_of(pod)[overload.resource])
     suspects = [pod for pod in pods if owner_of(pod) == blame.suspects[0]]
-    victims = [pod for pod in pods if pod.settings.slo and pod.settings.slo.name == blame.slo]
+    victims = [pod for pod in pods if blame.slo in slo_names(pod)]
+    if not suspects or any(map(plan.must_wait, suspects)):
+        plan.unhelped[overload.node] = "The suspect has left, or waits for another move to end."
+        return False
     refusals = []
     # Neither Event names the other side, which may be another team.
     for movers, others, why in (
@@ -25,6 +28,8 @@ def end_incident(plan: Plan, overload: Overload) -> bool:
     ):
         for pod in movers:
             found = plan.best_option(pod, row, Cause.HOT_NODE, avoided=_nodes_of(plan, others))
+            if isinstance(found, Option) and found.gain <= 0 and not overload.signal:
+                found = "another node would be worse off than this one is"
             if isinstance(found, Option):
                 plan.add_move(
                     found, Cause.HOT_NODE, f"{why}, and the node has {overload.in_words()}", overload.resource

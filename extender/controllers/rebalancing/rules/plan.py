@@ -65,6 +65,10 @@ class Plan:
             return Evictability("too many replacements are starting")
         return found.needing_a_surge(self.budgets.why_refused(pod))
 
+    def must_wait(self, pod: Pod) -> bool:
+        """Whether other moves are in its way for now."""
+        return pod.workload in self._moving or self._surges >= MAX_SURGES
+
     def best_option(self, pod: Pod, source: int, cause: Cause, avoided: Mask | None = None) -> Option | str:
         """Returns why not, if there is none. Use it before the cluster changes."""
         table, nodes = self.table, self.cluster.nodes

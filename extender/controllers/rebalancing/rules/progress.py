@@ -79,7 +79,11 @@ class Progress:
             return ""
         successor, limits = self._successor(move), self._cluster.policy.rebalance
         is_released = old in self._cluster.released
-        is_void = move.surges and old is None and successor is None  # its workload was deleted or scaled in
+        # Its workload was deleted or scaled in, or the room that was kept for it has gone.
+        has_destination = (node := self._cluster.nodes.get(move.destination)) and node.info
+        is_void = (
+            old is None and successor is None and (move.surges or (move.destination and not has_destination))
+        )
         if is_void or (not (move.is_evicted or is_released) and now - move.at >= _EVICTION_SECONDS):
             self.release(move, now)
             ledger.moves.remove(move)

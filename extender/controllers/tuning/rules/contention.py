@@ -11,7 +11,7 @@ from extender.policy.document import Policy
 from extender.state.cluster import Cluster
 from extender.state.node_load import TOLERANCE
 from extender.state.nodes import Node
-from extender.state.pods import Pod, WorkloadKey, owner_of
+from extender.state.pods import Pod, WorkloadKey, owner_of, slo_names
 
 _SHORTEST_WINDOW_SECONDS = 30.0
 # A suspect has risen by this share of the node, and by this share of what all the node's pods have risen.
@@ -71,24 +71,26 @@ def find_contention(cluster: Cluster, now: float) -> Iterator[Contention | None]
         yield None
 
 
+def has_readings(cluster: Cluster, contention: Contention, now: float) -> bool:
+    """Whether the readings of the node's pods are enough to clear them."""
+    node, resource, _ = contention
+    running, since = [pod for pod in node.pods if pod.info.ready], cluster.node_load.fresh_since(now)
+    unread = {pod.info.namespace for pod in running}
+    return not unread - {pod.info.namespace for pod in running if _used(pod, resource, since) is not None}
+
+
 def rank_suspects(
     cluster: Cluster, contended: Iterable[Contention], arrived_since: float, now: float
 ) -> list[Suspect]:
     """Each scores its rise as a share of the node, and up to twice that by how far it is over its request."""
     found: dict[tuple[WorkloadKey, int], Suspect] = {}
-    for node, resource, victim in {each.node.name: each for each in contended}.values():
-        size, on_node = (
-            node.info.allocatable[resource] if node.info else 0,
-            defaultdict[WorkloadKey | None, list[float]](lambda: [0, 0, 0]),
-        )
+    fresh_since = cluster.node_load.fresh_since(now)
+    for node, resource, victim in contended:
+        size = node.info.allocatable[resource] if node.info else 0
+        on_node = defaultdict[WorkloadKey | None, list[float]](lambda: [0, 0, 0])
         for pod in node.pods:
-            used = (
-                pod.usage[resource]
-                if pod.usage and pod.usage_at >= cluster.node_load.fresh_since(now)
-                else None
-            )
-            if used is not None:
-                key = None if _slo_name(pod) == _slo_name(victim) else owner_of(pod)
+            if (used := _used(pod, resource, fresh_since)) is not None:
+                key = None if slo_names(pod)[:1] == slo_names(victim)[:1] else owner_of(pod)
                 figures = used, _usual(pod, resource, victim, arrived_since), pod.info.request[resource]
                 on_node[key] = list(map(sum, zip(on_node[key], figures, strict=True)))
         rises = {key: used - usual for key, (used, usual, _) in on_node.items()}
@@ -116,5 +118,5 @@ def _usual(pod: Pod, resource: int, victim: Pod, arrived_since: float) -> float:
     return pod.info.request[resource] if usual is None else usual
 
 
-def _slo_name(pod: Pod) -> str:
-    return pod.settings.slo.name if pod.settings.slo else ""
+def _used(pod: Pod, resource: int, fresh_since: float) -> float | None:
+    return pod.usage[resource] if pod.usage and pod.usage_at >= fresh_since else None

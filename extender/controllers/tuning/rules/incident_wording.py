@@ -13,6 +13,8 @@ def describe_incident(incident: Incident, reader: str | None = None) -> str:
         listed(incident.nodes),
     )
     match incident.cause:
+        case IncidentCause.UNKNOWN if incident.nodes:
+            return f"{missed} There was contention on {nodes}, but the usage of some pods there is unknown."
         case IncidentCause.UNKNOWN:
             return f"{missed} The cause is unknown, since a node of its pods had no fresh sample."
         case IncidentCause.NOT_PLACEMENT:

@@ -126,7 +126,7 @@ class Loop:
         names += (
             slo
             for slo, signal in objectives.misses
-            if signal is Signal.BURN_RATE and slo not in objectives.unread
+            if signal is Signal.BURN_RATE and (slo, signal) not in objectives.unread_signals
         )
         self._at_risk_until = {name: until for name, until in self._at_risk_until.items() if now < until}
         self._at_risk_until |= dict.fromkeys(names, now + _AT_RISK_SECONDS)

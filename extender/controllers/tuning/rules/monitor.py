@@ -97,7 +97,8 @@ class Monitor:
             contention += [found] if found else []
             decision = self._open.get(found.victim.info.uid) if found else None
             crossing = self._crossings.get(decision.slo) if decision else None
-            if decision and crossing and decision.at <= crossing.placed_by and self._pod_of(decision, now):
+            is_earlier = decision and crossing and crossing.placed_by >= decision.at < crossing.violation.at
+            if decision and crossing and is_earlier and self._pod_of(decision, now):
                 yield self._close(decision, crossing.violation._replace(at=now))
             yield None
         self.contention = contention

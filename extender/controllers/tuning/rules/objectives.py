@@ -31,6 +31,7 @@ class Objectives:
         self.previous: dict[SignalKey, Reading] = {}
         self.misses: dict[SignalKey, Miss] = {}  # by their last readings, however old
         self.unread: set[str] = set()  # SLOs with an objective that has no fresh reading
+        self.unread_signals: set[SignalKey] = set()
         self.has_turned = False  # in the last check a signal was first read, or changed sides
         self._signals = signals
         self._policy: Policy | None = None
@@ -44,7 +45,7 @@ class Objectives:
             yield None
             (slo, signal), reading = key, self._signals.latest(*key)
             if reading is None or now - reading.read_at > fresh_for:
-                unread.add(slo)
+                unread.add(key)
                 continue
             before = self.previous.get(key)
             if misses := _misses(signal, reading, objective):
@@ -65,7 +66,7 @@ class Objectives:
                 detail = _in_words(key, before.value, reading.value, objective)
                 violation = Violation(now, signal.value, detail)
                 yield Crossing(slo, (before if had_gap else reading).read_at, violation)
-        self.unread = unread
+        self.unread_signals, self.unread = unread, {slo for slo, _ in unread}
 
     def _follow(self, policy: Policy) -> Iterator[None]:
         if policy is self._policy:
