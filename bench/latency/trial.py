@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,7 +27,7 @@ STOCK, MOST_ALLOCATED, OURS, REBALANCING = CONTENDERS = (
 )
 _WARM_UP_SECONDS = 2
 _SETTLE_SECONDS = 15  # after the surge, for it to be measured and answered
-_PLACING_SECONDS = 60
+_PLACING_SECONDS, _ROLLOUT_SECONDS = 60, 8
 _RESTARTED = "kubectl.kubernetes.io/restartedAt"
 # The defaults, but for the times.
 POLICY = {
@@ -130,6 +131,11 @@ async def _play(lab: Lab, nodes: Nodes, seed: int, seconds: int, is_control: boo
         staying = [pod for pod in own if "deletionTimestamp" not in pod["metadata"]]
         return all(_RESTARTED in pod["metadata"].get("annotations", {}) for pod in staying)
 
+    async def finishes_rollout(workload: str) -> bool:
+        with suppress(LabError):
+            await asyncio.to_thread(wait_for, partial(is_rolled_out, workload), workload, _ROLLOUT_SECONDS)
+        return is_rolled_out(workload)
+
     placed, rolled_out, surged = await measure(_WARM_UP_SECONDS, 0), [], []
     if not is_control:
         # The service stays in use, or its nodes would look idle to the scheduler.
@@ -137,7 +143,11 @@ async def _play(lab: Lab, nodes: Nodes, seed: int, seconds: int, is_control: boo
         for each in neighbours:
             template = {"metadata": {"annotations": {_RESTARTED: "once"}}}
             lab.api.patch("Deployment", each.name, "default", {"spec": {"template": template}})
-            await until(partial(is_rolled_out, each.name), f"{each.name} to roll out")
+            if not await finishes_rollout(each.name):
+                # No node has the requests for a surge, so an old pod goes first, as an operator would decide.
+                strategy = {"rollingUpdate": {"maxUnavailable": 1}}
+                lab.api.patch("Deployment", each.name, "default", {"spec": {"strategy": strategy}})
+                await finishes_rollout(each.name)
         load.cancel()
         rolled_out = await measure(_WARM_UP_SECONDS, 1)
         nodes.set_demand(neighbours[0].name, neighbours[0].usage + scenario.SURGE_MILLICORES)
