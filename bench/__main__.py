@@ -19,6 +19,7 @@ BENCHMARKS = {
     "rebalance": "how long planning moves holds the scheduling loop",
     "agreement": "whether the simulator passes the same nodes as the real kube-scheduler",
     "fit": "what a question to the simulator costs, with and without spread rules",
+    "what_if": "how long the answer for a lost zone takes, and holds the scheduling loop",
     "autoscalers": "scale-up and scale-down with the real Cluster Autoscaler and Karpenter",
     "chaos": "bursts and churn under faults, with an independent checker",
 }

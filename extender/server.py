@@ -57,6 +57,7 @@ from extender.inspection.rpc.server import CannotListen, GrpcServer
 from extender.inspection.rpc.service import Service
 from extender.inspection.rpc.tls import server_credentials
 from extender.inspection.rpc.watching import Readers
+from extender.inspection.rpc.what_if import WhatIf
 from extender.inspection.status.overview import Overview
 from extender.inspection.status.report import Reports
 from extender.kube.actions import ActionRecorder
@@ -298,6 +299,7 @@ class Extender:
         self.admin = admin_application(metrics, manager.why_not_ready)
         add_status_page(self.admin, overview.json, reports.json)
         explainer, readers = Explainer(placer, decisions, actions, kube, clock), Readers(decisions)
+        self.what_if = WhatIf(cluster, rebalancer.read_budgets, reviewer.would_hold, clock)
         service = Service(
             placer,
             clock,
@@ -307,6 +309,7 @@ class Extender:
             reports.report,
             partial(plan_message, rebalancer, node_load),
             partial(list_incidents, incidents),
+            self.what_if.answer,
             manager.why_not_ready,
         )
         self._grpc = GrpcServer(service)

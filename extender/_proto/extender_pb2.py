@@ -29,9 +29,10 @@ from extender._proto import incident_pb2 as slo__extender_dot_v1_dot_incident__p
 from extender._proto import rebalance_pb2 as slo__extender_dot_v1_dot_rebalance__pb2
 from extender._proto import report_pb2 as slo__extender_dot_v1_dot_report__pb2
 from extender._proto import status_pb2 as slo__extender_dot_v1_dot_status__pb2
+from extender._proto import what_if_pb2 as slo__extender_dot_v1_dot_what__if__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eslo_extender/v1/extender.proto\x12\x0fslo_extender.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1eslo_extender/v1/decision.proto\x1a\x1dslo_extender/v1/explain.proto\x1a\x1eslo_extender/v1/incident.proto\x1a\x1fslo_extender/v1/rebalance.proto\x1a\x1cslo_extender/v1/report.proto\x1a\x1cslo_extender/v1/status.proto\"I\n\rFilterRequest\x12$\n\x03pod\x18\x01 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x12\n\nnode_names\x18\x02 \x03(\t\"S\n\x0e\x46ilterResponse\x12\x12\n\nnode_names\x18\x01 \x03(\t\x12-\n\x07refused\x18\x02 \x03(\x0b\x32\x1c.slo_extender.v1.RefusedNode\"V\n\x0bRefusedNode\x12\x0c\n\x04node\x18\x01 \x01(\t\x12)\n\x07verdict\x18\x02 \x01(\x0e\x32\x18.slo_extender.v1.Verdict\x12\x0e\n\x06reason\x18\x03 \x01(\t\"M\n\x11PrioritizeRequest\x12$\n\x03pod\x18\x01 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x12\n\nnode_names\x18\x02 \x03(\t\"@\n\x12PrioritizeResponse\x12*\n\x06scores\x18\x01 \x03(\x0b\x32\x1a.slo_extender.v1.NodeScore\";\n\x15WatchDecisionsRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0f\n\x07\x62\x61\x63klog\x18\x02 \x01(\r\"E\n\x16WatchDecisionsResponse\x12+\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x19.slo_extender.v1.Decision2\xef\x05\n\x08\x45xtender\x12N\n\x06\x46ilter\x12\x1e.slo_extender.v1.FilterRequest\x1a\x1f.slo_extender.v1.FilterResponse\"\x03\x90\x02\x01\x12Z\n\nPrioritize\x12\".slo_extender.v1.PrioritizeRequest\x1a#.slo_extender.v1.PrioritizeResponse\"\x03\x90\x02\x01\x12Q\n\x07\x45xplain\x12\x1f.slo_extender.v1.ExplainRequest\x1a .slo_extender.v1.ExplainResponse\"\x03\x90\x02\x01\x12W\n\tGetStatus\x12!.slo_extender.v1.GetStatusRequest\x1a\".slo_extender.v1.GetStatusResponse\"\x03\x90\x02\x01\x12W\n\tGetReport\x12!.slo_extender.v1.GetReportRequest\x1a\".slo_extender.v1.GetReportResponse\"\x03\x90\x02\x01\x12\x63\n\rPlanRebalance\x12%.slo_extender.v1.PlanRebalanceRequest\x1a&.slo_extender.v1.PlanRebalanceResponse\"\x03\x90\x02\x01\x12\x63\n\rListIncidents\x12%.slo_extender.v1.ListIncidentsRequest\x1a&.slo_extender.v1.ListIncidentsResponse\"\x03\x90\x02\x01\x12h\n\x0eWatchDecisions\x12&.slo_extender.v1.WatchDecisionsRequest\x1a\'.slo_extender.v1.WatchDecisionsResponse\"\x03\x90\x02\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eslo_extender/v1/extender.proto\x12\x0fslo_extender.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1eslo_extender/v1/decision.proto\x1a\x1dslo_extender/v1/explain.proto\x1a\x1eslo_extender/v1/incident.proto\x1a\x1fslo_extender/v1/rebalance.proto\x1a\x1cslo_extender/v1/report.proto\x1a\x1cslo_extender/v1/status.proto\x1a\x1dslo_extender/v1/what_if.proto\"I\n\rFilterRequest\x12$\n\x03pod\x18\x01 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x12\n\nnode_names\x18\x02 \x03(\t\"S\n\x0e\x46ilterResponse\x12\x12\n\nnode_names\x18\x01 \x03(\t\x12-\n\x07refused\x18\x02 \x03(\x0b\x32\x1c.slo_extender.v1.RefusedNode\"V\n\x0bRefusedNode\x12\x0c\n\x04node\x18\x01 \x01(\t\x12)\n\x07verdict\x18\x02 \x01(\x0e\x32\x18.slo_extender.v1.Verdict\x12\x0e\n\x06reason\x18\x03 \x01(\t\"M\n\x11PrioritizeRequest\x12$\n\x03pod\x18\x01 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x12\n\nnode_names\x18\x02 \x03(\t\"@\n\x12PrioritizeResponse\x12*\n\x06scores\x18\x01 \x03(\x0b\x32\x1a.slo_extender.v1.NodeScore\";\n\x15WatchDecisionsRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0f\n\x07\x62\x61\x63klog\x18\x02 \x01(\r\"E\n\x16WatchDecisionsResponse\x12+\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x19.slo_extender.v1.Decision2\xbf\x06\n\x08\x45xtender\x12N\n\x06\x46ilter\x12\x1e.slo_extender.v1.FilterRequest\x1a\x1f.slo_extender.v1.FilterResponse\"\x03\x90\x02\x01\x12Z\n\nPrioritize\x12\".slo_extender.v1.PrioritizeRequest\x1a#.slo_extender.v1.PrioritizeResponse\"\x03\x90\x02\x01\x12Q\n\x07\x45xplain\x12\x1f.slo_extender.v1.ExplainRequest\x1a .slo_extender.v1.ExplainResponse\"\x03\x90\x02\x01\x12W\n\tGetStatus\x12!.slo_extender.v1.GetStatusRequest\x1a\".slo_extender.v1.GetStatusResponse\"\x03\x90\x02\x01\x12W\n\tGetReport\x12!.slo_extender.v1.GetReportRequest\x1a\".slo_extender.v1.GetReportResponse\"\x03\x90\x02\x01\x12\x63\n\rPlanRebalance\x12%.slo_extender.v1.PlanRebalanceRequest\x1a&.slo_extender.v1.PlanRebalanceResponse\"\x03\x90\x02\x01\x12N\n\x06WhatIf\x12\x1e.slo_extender.v1.WhatIfRequest\x1a\x1f.slo_extender.v1.WhatIfResponse\"\x03\x90\x02\x01\x12\x63\n\rListIncidents\x12%.slo_extender.v1.ListIncidentsRequest\x1a&.slo_extender.v1.ListIncidentsResponse\"\x03\x90\x02\x01\x12h\n\x0eWatchDecisions\x12&.slo_extender.v1.WatchDecisionsRequest\x1a\'.slo_extender.v1.WatchDecisionsResponse\"\x03\x90\x02\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -50,24 +51,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EXTENDER'].methods_by_name['GetReport']._serialized_options = b'\220\002\001'
   _globals['_EXTENDER'].methods_by_name['PlanRebalance']._loaded_options = None
   _globals['_EXTENDER'].methods_by_name['PlanRebalance']._serialized_options = b'\220\002\001'
+  _globals['_EXTENDER'].methods_by_name['WhatIf']._loaded_options = None
+  _globals['_EXTENDER'].methods_by_name['WhatIf']._serialized_options = b'\220\002\001'
   _globals['_EXTENDER'].methods_by_name['ListIncidents']._loaded_options = None
   _globals['_EXTENDER'].methods_by_name['ListIncidents']._serialized_options = b'\220\002\001'
   _globals['_EXTENDER'].methods_by_name['WatchDecisions']._loaded_options = None
   _globals['_EXTENDER'].methods_by_name['WatchDecisions']._serialized_options = b'\220\002\001'
-  _globals['_FILTERREQUEST']._serialized_start=269
-  _globals['_FILTERREQUEST']._serialized_end=342
-  _globals['_FILTERRESPONSE']._serialized_start=344
-  _globals['_FILTERRESPONSE']._serialized_end=427
-  _globals['_REFUSEDNODE']._serialized_start=429
-  _globals['_REFUSEDNODE']._serialized_end=515
-  _globals['_PRIORITIZEREQUEST']._serialized_start=517
-  _globals['_PRIORITIZEREQUEST']._serialized_end=594
-  _globals['_PRIORITIZERESPONSE']._serialized_start=596
-  _globals['_PRIORITIZERESPONSE']._serialized_end=660
-  _globals['_WATCHDECISIONSREQUEST']._serialized_start=662
-  _globals['_WATCHDECISIONSREQUEST']._serialized_end=721
-  _globals['_WATCHDECISIONSRESPONSE']._serialized_start=723
-  _globals['_WATCHDECISIONSRESPONSE']._serialized_end=792
-  _globals['_EXTENDER']._serialized_start=795
-  _globals['_EXTENDER']._serialized_end=1546
+  _globals['_FILTERREQUEST']._serialized_start=300
+  _globals['_FILTERREQUEST']._serialized_end=373
+  _globals['_FILTERRESPONSE']._serialized_start=375
+  _globals['_FILTERRESPONSE']._serialized_end=458
+  _globals['_REFUSEDNODE']._serialized_start=460
+  _globals['_REFUSEDNODE']._serialized_end=546
+  _globals['_PRIORITIZEREQUEST']._serialized_start=548
+  _globals['_PRIORITIZEREQUEST']._serialized_end=625
+  _globals['_PRIORITIZERESPONSE']._serialized_start=627
+  _globals['_PRIORITIZERESPONSE']._serialized_end=691
+  _globals['_WATCHDECISIONSREQUEST']._serialized_start=693
+  _globals['_WATCHDECISIONSREQUEST']._serialized_end=752
+  _globals['_WATCHDECISIONSRESPONSE']._serialized_start=754
+  _globals['_WATCHDECISIONSRESPONSE']._serialized_end=823
+  _globals['_EXTENDER']._serialized_start=826
+  _globals['_EXTENDER']._serialized_end=1657
 # @@protoc_insertion_point(module_scope)

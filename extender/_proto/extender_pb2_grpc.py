@@ -9,6 +9,7 @@ from extender._proto import incident_pb2 as slo__extender_dot_v1_dot_incident__p
 from extender._proto import rebalance_pb2 as slo__extender_dot_v1_dot_rebalance__pb2
 from extender._proto import report_pb2 as slo__extender_dot_v1_dot_report__pb2
 from extender._proto import status_pb2 as slo__extender_dot_v1_dot_status__pb2
+from extender._proto import what_if_pb2 as slo__extender_dot_v1_dot_what__if__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -70,6 +71,11 @@ class ExtenderStub:
                 request_serializer=slo__extender_dot_v1_dot_rebalance__pb2.PlanRebalanceRequest.SerializeToString,
                 response_deserializer=slo__extender_dot_v1_dot_rebalance__pb2.PlanRebalanceResponse.FromString,
                 _registered_method=True)
+        self.WhatIf = channel.unary_unary(
+                '/slo_extender.v1.Extender/WhatIf',
+                request_serializer=slo__extender_dot_v1_dot_what__if__pb2.WhatIfRequest.SerializeToString,
+                response_deserializer=slo__extender_dot_v1_dot_what__if__pb2.WhatIfResponse.FromString,
+                _registered_method=True)
         self.ListIncidents = channel.unary_unary(
                 '/slo_extender.v1.Extender/ListIncidents',
                 request_serializer=slo__extender_dot_v1_dot_incident__pb2.ListIncidentsRequest.SerializeToString,
@@ -129,6 +135,13 @@ class ExtenderServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WhatIf(self, request, context):
+        """What would follow from a drain, the loss of a zone or another policy.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListIncidents(self, request, context):
         """The times that an SLO missed an objective, each with its contended nodes and its suspects.
         """
@@ -176,6 +189,11 @@ def add_ExtenderServicer_to_server(servicer, server):
                     servicer.PlanRebalance,
                     request_deserializer=slo__extender_dot_v1_dot_rebalance__pb2.PlanRebalanceRequest.FromString,
                     response_serializer=slo__extender_dot_v1_dot_rebalance__pb2.PlanRebalanceResponse.SerializeToString,
+            ),
+            'WhatIf': grpc.unary_unary_rpc_method_handler(
+                    servicer.WhatIf,
+                    request_deserializer=slo__extender_dot_v1_dot_what__if__pb2.WhatIfRequest.FromString,
+                    response_serializer=slo__extender_dot_v1_dot_what__if__pb2.WhatIfResponse.SerializeToString,
             ),
             'ListIncidents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListIncidents,
@@ -351,6 +369,33 @@ class Extender:
             '/slo_extender.v1.Extender/PlanRebalance',
             slo__extender_dot_v1_dot_rebalance__pb2.PlanRebalanceRequest.SerializeToString,
             slo__extender_dot_v1_dot_rebalance__pb2.PlanRebalanceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WhatIf(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/slo_extender.v1.Extender/WhatIf',
+            slo__extender_dot_v1_dot_what__if__pb2.WhatIfRequest.SerializeToString,
+            slo__extender_dot_v1_dot_what__if__pb2.WhatIfResponse.FromString,
             options,
             channel_credentials,
             insecure,

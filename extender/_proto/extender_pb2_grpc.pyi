@@ -11,6 +11,7 @@ from extender._proto import incident_pb2 as _incident_pb2
 from extender._proto import rebalance_pb2 as _rebalance_pb2
 from extender._proto import report_pb2 as _report_pb2
 from extender._proto import status_pb2 as _status_pb2
+from extender._proto import what_if_pb2 as _what_if_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -52,6 +53,8 @@ class ExtenderStub:
     """Placements, refusals, waits and hot nodes over the last days, by namespace and workload."""
     PlanRebalance: _grpc.UnaryUnaryMultiCallable[_rebalance_pb2.PlanRebalanceRequest, _rebalance_pb2.PlanRebalanceResponse]
     """The pods that the rebalancer would evict now, and why it leaves other hot nodes alone."""
+    WhatIf: _grpc.UnaryUnaryMultiCallable[_what_if_pb2.WhatIfRequest, _what_if_pb2.WhatIfResponse]
+    """What would follow from a drain, the loss of a zone or another policy."""
     ListIncidents: _grpc.UnaryUnaryMultiCallable[_incident_pb2.ListIncidentsRequest, _incident_pb2.ListIncidentsResponse]
     """The times that an SLO missed an objective, each with its contended nodes and its suspects."""
     WatchDecisions: _grpc.UnaryStreamMultiCallable[_extender_pb2.WatchDecisionsRequest, _extender_pb2.WatchDecisionsResponse]
@@ -78,6 +81,8 @@ class ExtenderAsyncStub(ExtenderStub):
     """Placements, refusals, waits and hot nodes over the last days, by namespace and workload."""
     PlanRebalance: _aio.UnaryUnaryMultiCallable[_rebalance_pb2.PlanRebalanceRequest, _rebalance_pb2.PlanRebalanceResponse]  # type: ignore[assignment]
     """The pods that the rebalancer would evict now, and why it leaves other hot nodes alone."""
+    WhatIf: _aio.UnaryUnaryMultiCallable[_what_if_pb2.WhatIfRequest, _what_if_pb2.WhatIfResponse]  # type: ignore[assignment]
+    """What would follow from a drain, the loss of a zone or another policy."""
     ListIncidents: _aio.UnaryUnaryMultiCallable[_incident_pb2.ListIncidentsRequest, _incident_pb2.ListIncidentsResponse]  # type: ignore[assignment]
     """The times that an SLO missed an objective, each with its contended nodes and its suspects."""
     WatchDecisions: _aio.UnaryStreamMultiCallable[_extender_pb2.WatchDecisionsRequest, _extender_pb2.WatchDecisionsResponse]  # type: ignore[assignment]
@@ -137,6 +142,14 @@ class ExtenderServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_rebalance_pb2.PlanRebalanceResponse, _abc.Awaitable[_rebalance_pb2.PlanRebalanceResponse]]:
         """The pods that the rebalancer would evict now, and why it leaves other hot nodes alone."""
+
+    @_abc_1.abstractmethod
+    def WhatIf(
+        self,
+        request: _what_if_pb2.WhatIfRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_what_if_pb2.WhatIfResponse, _abc.Awaitable[_what_if_pb2.WhatIfResponse]]:
+        """What would follow from a drain, the loss of a zone or another policy."""
 
     @_abc_1.abstractmethod
     def ListIncidents(

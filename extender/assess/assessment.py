@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from extender.assess.hot_nodes import HotNode, HotWorkload, find_hot_nodes, workloads_on
 from extender.assess.inventory import Inventory
 from extender.assess.refusals import RefusedWorkload, find_refusals
+from extender.assess.requests import RequestAdvice, find_request_advice
+from extender.assess.spare_nodes import ZoneLoss, find_spare_nodes, find_zone_losses
 from extender.assess.starter import namespaces_to_label, starter_policy
 from extender.assess.verdict import Conclusion, Coverage, conclude
 from extender.assess.zones import Concentration, find_concentrations
@@ -24,6 +26,9 @@ class Assessment:
     workloads_on_hot_nodes: list[HotWorkload]
     concentrated_workloads: list[Concentration]
     refusals: list[RefusedWorkload]
+    spare_nodes: list[str]
+    zone_losses: list[ZoneLoss]  # empty unless there are spare nodes
+    requests: list[RequestAdvice]
     gaps: list[str]
     starter_policy: Json
     namespaces_to_label: list[str]
@@ -35,6 +40,7 @@ def assess_inventory(inventory: Inventory) -> Assessment:
     workloads, refusals = workloads_on(inventory, hot_nodes), find_refusals(inventory)
     concentrations = find_concentrations(inventory)
     findings: list[HotWorkload | Concentration | RefusedWorkload] = [*workloads, *concentrations, *refusals]
+    spare_nodes = find_spare_nodes(inventory)
     autoscalers = [kind.value for kind in inventory.cluster.autoscalers.found]
     return Assessment(
         *conclude(coverage, [node for node in hot_nodes if node.schedulable], len(concentrations)),
@@ -44,6 +50,9 @@ def assess_inventory(inventory: Inventory) -> Assessment:
         workloads,
         concentrations,
         refusals,
+        spare_nodes,
+        find_zone_losses(inventory, spare_nodes),
+        find_request_advice(inventory),
         [*inventory.gaps, *_gaps(inventory, coverage, hot_nodes)],
         starter_policy(inventory, concentrations),
         namespaces_to_label(inventory, [each.namespace for each in findings]),

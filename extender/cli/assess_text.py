@@ -8,6 +8,7 @@ from rich.table import Column, Table
 from extender.assess.assessment import Assessment
 from extender.assess.hot_nodes import HotNode, HotWorkload, Load, Use
 from extender.assess.refusals import RefusedWorkload
+from extender.assess.requests import RequestAdvice, Sizing
 from extender.assess.starter import written
 from extender.assess.verdict import Coverage
 from extender.assess.zones import Concentration
@@ -69,6 +70,16 @@ def print_assessment(found: Assessment) -> None:
         "WORKLOAD,RULE,PODS,LEFT PENDING,NODES",
         [_refusal(each) for each in found.refusals],
     )
+    section(
+        "Requests that are far from the usage (used / requested -> suggested, for each pod)",
+        "WORKLOAD,PODS,CPU,MEMORY,BASED ON",
+        [_advice(each) for each in found.requests],
+    )
+    if found.spare_nodes:
+        console.print()
+        say("Spare nodes", "bold")
+        for line in _spare_nodes(found):
+            say(f" {line}")
     console.print()
     if not found.refusals and found.coverage.usage_source and not found.coverage.unmeasured_nodes:
         say("The policy would refuse none of the evaluated pods today.")
@@ -132,5 +143,29 @@ def _refusal(each: RefusedWorkload) -> list[str]:
     return [_name(each), each.rule, f"{each.pods:,}", f"{each.pending:,}", listed(each.nodes, 2)]
 
 
-def _name(each: HotWorkload | Concentration | RefusedWorkload) -> str:
+def _advice(each: RequestAdvice) -> list[str]:
+    def amounts(resource: str, sizing: Sizing) -> str:
+        requested = quantity(resource, sizing.requested) if sizing.requested else "none"
+        if sizing.used is None or sizing.suggested is None:
+            return f"{_UNKNOWN} / {requested}"
+        change = f" -> {quantity(resource, sizing.suggested)}" * (sizing.suggested != sizing.requested)
+        return f"{quantity(resource, sizing.used)} / {requested}{change}"
+
+    basis = counted(each.history_hours, "hour") if each.history_hours else "one moment"
+    return [_name(each), f"{each.pods:,}", amounts("cpu", each.cpu), amounts("memory", each.memory), basis]
+
+
+def _spare_nodes(found: Assessment) -> Iterator[str]:
+    hours, names = found.coverage.history_hours, found.spare_nodes
+    basis = f"the peaks of {hours:g} hours" if hours else "one moment"
+    yield f"{counted(len(names), 'node')} could go, going by {basis}: {listed(names, _MAX_ROWS)}."
+    harmed = [each for each in found.zone_losses if each.pending_without_spare_nodes]
+    for each in harmed:
+        left = counted(each.pending_without_spare_nodes, "pod")
+        yield f"The loss of {each.zone} would then leave {left} Pending, against {each.pending:,} today."
+    if found.zone_losses and not harmed:
+        yield "The rest would survive the loss of any one zone."
+
+
+def _name(each: HotWorkload | Concentration | RefusedWorkload | RequestAdvice) -> str:
     return f"{each.namespace}/{each.name}"

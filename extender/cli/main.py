@@ -17,6 +17,7 @@ COMMANDS = (
         "status",
         "report",
         "incidents",
+        "what_if",
         "rebalance",
         "doctor",
         "serve",

@@ -17,10 +17,15 @@ from extender.wording import counted
 
 
 def policy_in(file: str) -> Policy:
+    return read_policy(file)[1]
+
+
+def read_policy(file: str) -> tuple[bytes, Policy]:
     """Ends the command if the policy cannot be read."""
     try:
         with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream:
-            return load_policy(stream.read(MAX_BYTES + 1))  # enough for the loader to refuse it
+            text = stream.read(MAX_BYTES + 1)  # enough for the loader to refuse it
+        return text, load_policy(text)
     except OSError as error:
         fail(f"cannot read the policy file {_name_of(file)}: {error.strerror}")
     except PolicyError as error:

@@ -16,6 +16,7 @@ from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod, ReservationKind
 from extender.state.profiles import NO_FORECASTS, Forecasts
 from extender.state.table import NO_ZONE
+from extender.state.zone_outages import ZoneOutages
 
 # The kernels have the same.
 LARGE_POD_MARGIN = 0.10
@@ -117,6 +118,7 @@ def demand_of(
     may_waive: bool,
     group: Group,
     zones: int = 0,
+    outages: ZoneOutages | None = None,
 ) -> Demand:
     """`group` counts the pod's siblings. Neither it nor the table may count the pod itself.
 
@@ -133,7 +135,7 @@ def demand_of(
         size -= 1
         if other.counted_zone is not None:
             per_zone[other.counted_zone] -= 1
-    cap = cluster.zone_cap(settings.zone_cap, size) if settings.zone_cap else None
+    cap = cluster.zone_cap(settings.zone_cap, size, outages) if settings.zone_cap else None
     scorer = _SCORERS[settings.strategy] if policy.enforces or pod.observed else Scorer.STOCK
     return Demand(
         estimate=pod.estimate,

@@ -10,8 +10,9 @@ from extender.evaluation.evaluator import Evaluator, LastResort, Verdicts
 from extender.evaluation.evidence import GUESS_SECONDS
 from extender.policy.document import Policy
 from extender.policy.pod_keys import ESTIMATE_KEYS
-from extender.simulation.diagnosis import Filter, Reason, Shortage
+from extender.simulation.diagnosis import Diagnosis, Filter, Reason, Shortage
 from extender.state.cluster import Cluster
+from extender.state.node_columns import Mask
 from extender.state.node_info import NodeInfo
 from extender.state.pods import Pod
 from extender.state.samples import RESOURCE_NAMES, RESOURCES
@@ -203,6 +204,19 @@ def describe_briefly(cluster: Cluster, evaluator: Evaluator, verdict: Verdict, r
         held = listed(sorted(f"{names[zone]} has {siblings[zone]}" for zone in zones))
         return f"{nodes} in zones at the cap of {evaluator.demand.zone_cap}: {held}."
     return f"{len(rows):,} {REASONS[verdict]}."
+
+
+def describe_no_node(cluster: Cluster, diagnosis: Diagnosis, among: Mask) -> str:
+    """Why none of these nodes takes the pod. Each counts under the first rule that refuses it."""
+    parts, left = [], among.copy()
+    for refusal in diagnosis.stock.refusals:
+        if len(rows := np.flatnonzero(refusal.nodes & left)):
+            parts.append(f"{counted(len(rows), 'node')}: {describe_reason(refusal.reason(int(rows[0])))}.")
+            left[rows] = False
+    for verdict in map(Verdict, np.unique(diagnosis.verdicts).tolist()):
+        rows = diagnosis.rows[diagnosis.verdicts == verdict]
+        parts += [] if verdict.passes else [describe_briefly(cluster, diagnosis.evaluator, verdict, rows)]
+    return " ".join(parts) or "No node is left."
 
 
 def describe_verdict(

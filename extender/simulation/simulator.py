@@ -108,7 +108,9 @@ class Simulator:
 
         def demand_under(settings: PodPolicy) -> Demand:
             siblings, zones = snapshot.group(pod.group), len(snapshot.zone_names)
-            demand = demand_of(cluster, pod, settings, now, waited, last_resorts, siblings, zones)
+            demand = demand_of(
+                cluster, pod, settings, now, waited, last_resorts, siblings, zones, snapshot.outages
+            )
             if pod.info.node:
                 return demand._replace(estimate=replacement_estimate(pod))
             return evidence.applied_to(demand) if evidence else demand
@@ -126,10 +128,12 @@ class Simulator:
         among: Mask,
         choose: Callable[[Pod, Diagnosis], int | None],
         remove: bool = True,
+        waited: float | None = None,
     ) -> Iterator[Placement | None]:
         """Empties the nodes, and gives where each pod goes. The changes stay in the snapshot.
 
-        The nodes are removed, or else cordoned. It yields None between steps, so that its caller can pause.
+        The nodes are removed, or else cordoned. With `waited`, pods may relax and take the last resorts.
+        It yields None between steps, so that its caller can pause.
         """
         snapshot, pods, among = self.snapshot, list[Pod](), among.copy()
         for row in rows:
@@ -147,7 +151,7 @@ class Simulator:
             for pod in pods:
                 if self.cluster.pods.get(pod.info.uid) is not pod:
                     continue  # it was deleted meanwhile
-                diagnosis = self.fit(pod, now, among=among, last_resorts=False)
+                diagnosis = self.fit(pod, now, among=among, waited=waited, last_resorts=waited is not None)
                 if (destination := choose(pod, diagnosis)) is not None:
                     snapshot.add_pod(pod, destination)
                     yield Placement(pod, destination, diagnosis)

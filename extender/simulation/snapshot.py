@@ -47,6 +47,7 @@ class Snapshot:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, self.table = cluster, cluster.nodes.table
         self.zone_names = cluster.nodes.topology.zone_names
+        self.outages = cluster.outages
         self._owns_table = False
         self._entries: dict[str, _Contribution | None] = {}  # by UID, where they differ from the live ones
         self._added: dict[int, dict[str, Pod]] = {}  # by row
@@ -75,6 +76,10 @@ class Snapshot:
     def roll_back(self, mark: int) -> None:
         while len(self._undo) > mark:
             self._undo.pop()()
+
+    def commit(self) -> None:
+        """Frees what a rollback would need. No earlier mark may be used afterwards."""
+        self._undo.clear()
 
     @contextmanager
     def trial(self) -> Iterator[None]:

@@ -260,8 +260,8 @@ class Cluster(PodCache):
             self.estimates.learn(key, running[key], now)
         self.refresh_estimates({key.workload for key in running})
 
-    def zone_cap(self, cap: ZoneCap, group_size: int) -> int:
-        return cap.limit(group_size, self.outages.widening(cap, self.policy))
+    def zone_cap(self, cap: ZoneCap, group_size: int, outages: ZoneOutages | None = None) -> int:
+        return cap.limit(group_size, (outages or self.outages).widening(cap, self.policy))
 
     def tidy(self, now: float) -> None:
         self.zone_reservations.expire(now)

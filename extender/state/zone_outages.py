@@ -1,5 +1,7 @@
 """Which zones are down, and how far that widens the zone caps."""
 
+from collections.abc import Collection
+from copy import copy
 from fractions import Fraction
 
 from extender.policy.amounts import ZoneCap
@@ -29,6 +31,12 @@ class ZoneOutages:
             for zone, since in self.down.items()
             if zone not in self.live and (zone in self._not_ready or now - since < FORGOTTEN_AFTER_SECONDS)
         }
+
+    def with_down(self, zones: Collection[str], now: float) -> "ZoneOutages":
+        """Returns a copy in which these zones are down too."""
+        other = copy(self)
+        other.down, other.live = self.down | dict.fromkeys(zones, now), self.live.difference(zones)
+        return other
 
     def widening(self, cap: ZoneCap, policy: Policy) -> Fraction | int:
         widen = policy.zone_outage.widen

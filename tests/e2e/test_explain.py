@@ -143,6 +143,7 @@ def test_grpcurl_lists_and_calls_the_service(cluster):
         "PlanRebalance",
         "Prioritize",
         "WatchDecisions",
+        "WhatIf",
     )
     assert cluster.lab.run(command("list", SERVICE)).split() == [f"{SERVICE}.{each}" for each in methods]
     assert call("grpc.health.v1.Health/Check") == {"status": "SERVING"}

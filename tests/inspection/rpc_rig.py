@@ -40,6 +40,7 @@ class Rig:
                 None,
                 None,
                 None,
+                None,
                 lambda: self.not_ready,
             )
         )

@@ -114,7 +114,8 @@ class Rebalancer(Controller):
         await finish(self._planner.cap_breaches.update(self._clock.now()))
         return await self._plan(self._evictor.ledger)
 
-    async def _plan(self, ledger: Ledger) -> Plan:
+    async def read_budgets(self) -> DisruptionBudgets | None:
+        """None if they cannot be listed."""
         budgets = DisruptionBudgets()
         try:
             async for budget in paced(
@@ -123,6 +124,11 @@ class Rebalancer(Controller):
                 budgets.add(budget)
         except (KubeError, NotAList) as error:
             self._unlisted.report(error=str(error))
+            return None
+        return budgets
+
+    async def _plan(self, ledger: Ledger) -> Plan:
+        budgets = await self.read_budgets() or DisruptionBudgets()
         plan = self._planner.begin(ledger, budgets, self._clock.now())
         await finish(self._planner.fill(plan))
         return plan

@@ -12,6 +12,7 @@ from extender._proto.incident_pb2 import ListIncidentsRequest, ListIncidentsResp
 from extender._proto.rebalance_pb2 import PlanRebalanceRequest, PlanRebalanceResponse
 from extender._proto.report_pb2 import GetReportRequest, GetReportResponse
 from extender._proto.status_pb2 import GetStatusRequest, GetStatusResponse
+from extender._proto.what_if_pb2 import WhatIfRequest, WhatIfResponse
 from extender.evaluation.demand import REASONS, Verdict
 from extender.evaluation.live import rows_of
 from extender.inspection.explain.preview import preview_filter, preview_scores
@@ -26,6 +27,7 @@ from extender.state.pod_info import read_pod
 from extender.state.pods import Pod
 
 MAX_NODE_NAMES = 100_000
+_WHAT_IF_SECONDS = 600.0
 _REFUSALS = {int(verdict): (verdict_named(verdict.name), reason) for verdict, reason in REASONS.items()}
 
 
@@ -39,6 +41,7 @@ class Service(ExtenderServicer):
     _report: Callable[[GetReportRequest], Awaitable[GetReportResponse]]
     _plan: Callable[[], Awaitable[PlanRebalanceResponse]]
     _incidents: Callable[[ListIncidentsRequest, float], ListIncidentsResponse]
+    _what_if: Callable[[WhatIfRequest], Awaitable[WhatIfResponse]]
     _why_not_ready: Callable[[], str | None]
 
     async def Filter(self, request: pb.FilterRequest, context: Context) -> pb.FilterResponse:
@@ -89,6 +92,11 @@ class Service(ExtenderServicer):
         async with answering(context):
             self._require_ready()
             return self._incidents(request, self._clock.now())
+
+    async def WhatIf(self, request: WhatIfRequest, context: Context) -> WhatIfResponse:
+        async with answering(context, _WHAT_IF_SECONDS):
+            self._require_ready()
+            return await self._what_if(request)
 
     async def WatchDecisions(self, request: pb.WatchDecisionsRequest, context: Context) -> None:  # type: ignore[override]
         async with answering(context, seconds=None):

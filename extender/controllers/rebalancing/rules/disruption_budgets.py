@@ -1,7 +1,7 @@
 """PodDisruptionBudgets, so that no plan counts on an eviction that the API server would refuse."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from extender.policy.selector import Matcher, Selector
@@ -10,6 +10,7 @@ from extender.state.pods import Pod
 
 
 class _Budget(NamedTuple):
+    namespace: str
     name: str
     matches: Matcher
     allowed: int
@@ -35,7 +36,11 @@ class DisruptionBudgets:
         is_absolute = spec.get("maxUnavailable") in (0, "0%") or spec.get("minAvailable") == "100%"
         is_met = status.get("currentHealthy", 0) >= status.get("desiredHealthy", 1)
         found = _Budget(
-            metadata["name"], matches, status.get("disruptionsAllowed", 0), is_met and not is_absolute
+            metadata["namespace"],
+            metadata["name"],
+            matches,
+            status.get("disruptionsAllowed", 0),
+            is_met and not is_absolute,
         )
         self._by_namespace[metadata["namespace"]].append(found)
 
@@ -50,7 +55,13 @@ class DisruptionBudgets:
         return ""
 
     def spend(self, *pods: Pod) -> None:
-        self._spent += self._over(pods)
+        self._spent.update(self._over(pods))
+
+    def overspent(self) -> Iterator[tuple[str, str, int, int]]:
+        """Gives the namespace and name of each such budget, what was spent and what it allows."""
+        for budget, spent in self._spent.items():
+            if spent > budget.allowed:
+                yield budget.namespace, budget.name, spent, budget.allowed
 
     def _over(self, pods: Iterable[Pod]) -> Counter[_Budget]:
         return Counter(

@@ -1,0 +1,51 @@
+"""The cluster as a new process would see it under another policy."""
+
+from collections.abc import Iterator
+
+from extender.state.cluster import Cluster
+from extender.state.samples import RESOURCES, NodeSample
+
+
+def copy_cluster(live: Cluster, other: Cluster, now: float) -> Iterator[None]:
+    """Fills `other`, which is empty. A pod that its policy would adopt counts as ours."""
+    other.system_namespaces, other.listed, other.estimates = (
+        live.system_namespaces,
+        live.listed,
+        live.estimates,
+    )
+    other.device_classes, other.attach_limits = live.device_classes, live.attach_limits
+    other.volumes.classes, other.volumes.tracks_capacity = live.volumes.classes, live.volumes.tracks_capacity
+    if other.policy.discovery.tools:
+        yield from other.reclassification.change(discovered=live.discovery.slos)
+    for name, namespace in list(live.namespaces.items()):
+        other.put_namespace(name, namespace)
+        yield
+    for info in list(live.nodes.known()):
+        other.put_node(info.name, info, now)
+        yield
+    other.outages.down = dict(live.outages.down)
+    other.outages.update(other.policy, now)
+    for name, volume in list(live.volumes.volumes.items()):
+        other.put_volume(name, volume)
+        yield
+    for key, claim in list(live.volumes.claims.items()):
+        other.put_claim(key, claim)
+        yield
+    for pod in list(live.pods.values()):
+        if pod.watched:
+            is_adopted = not pod.ours and other.would_adopt(pod.info)
+            other.put_pod(pod.info._replace(scheduler=live.scheduler_name) if is_adopted else pod.info, now)
+            twin = other.pods[pod.info.uid]
+            twin.usage, twin.usage_at = pod.usage, pod.usage_at
+        yield
+    for info in list(other.nodes.known()):
+        if node := live.nodes.get(info.name):
+            for resource in RESOURCES:
+                table, cell = live.nodes.table, (resource, node.row)
+                sample = NodeSample(
+                    info.name, resource, table.measured.item(cell), table.sampled_at.item(cell)
+                )
+                other.nodes.record(sample, now)
+            other.nodes.set_signals(other.nodes.ensure(info.name), node.signals)
+        yield
+    yield from other.reclassify_outdated()
