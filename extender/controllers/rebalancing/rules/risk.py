@@ -10,9 +10,17 @@ from extender.state.table import NodeTable, Rows
 
 Floats = NDArray[np.float64]
 
-# The present counts most, then each hour of the profile less than the last: by then pods have come and gone.
-_WEIGHTS = np.concatenate([[30.0], np.exp(-np.arange(HOURS_A_DAY) / 6)])
-_WEIGHTS /= _WEIGHTS.sum()
+
+def _hour_weights(present: float) -> Floats:
+    """The present counts most, then each hour less than the last: by then pods have come and gone."""
+    weights = np.concatenate([[present], np.exp(-np.arange(HOURS_A_DAY) / 6)])
+    return np.asarray(weights / weights.sum())
+
+
+# The power of load, and the hours' weights. Where classes differ, risk must rise more steeply, or a weight
+# would make a cool node count as hot, and the pod must stay clear of critical work in the hours ahead too.
+_CURVES = {False: (4, _hour_weights(30)), True: (8, _hour_weights(10))}
+_WEIGHT_SCALE = 2  # a move that hurts critical work costs an eviction as well
 
 
 def gains(
@@ -33,7 +41,7 @@ def gains(
         after[-1] = np.maximum(loads[-1] - own, 0)
         # A larger node has more work to lose.
         fall = (
-            (weights * _risk(loads / sizes) - weights_after * _risk(after / sizes))
+            (weights * _risk(loads / sizes, is_weighted) - weights_after * _risk(after / sizes, is_weighted))
             * sizes[:, 0]
             / sizes[-1, 0]
         )
@@ -46,9 +54,10 @@ def _mean_weights(table: NodeTable, pod: Pod, rows: Rows) -> tuple[Floats, Float
     moved = np.append(np.ones(len(rows) - 1), -1) * pod.expected.unstated_estimate[CPU]
     work, above_one = table.estimated[CPU, rows], table.weighted[rows]
     after = (above_one + moved * (pod.settings.risk_weight - 1)) / np.maximum(work + moved, 1)
-    return 1 + above_one / np.maximum(work, 1), 1 + after
+    return 1 + _WEIGHT_SCALE * above_one / np.maximum(work, 1), 1 + _WEIGHT_SCALE * after
 
 
-def _risk(shares: Floats) -> Floats:
-    risk: Floats = np.square(np.square(shares)) @ _WEIGHTS
+def _risk(shares: Floats, is_weighted: bool) -> Floats:
+    power, hours = _CURVES[is_weighted]
+    risk: Floats = shares**power @ hours
     return risk
