@@ -128,6 +128,7 @@ def test_the_next_leader_goes_on_with_an_open_incident():
     old.live(SLOW, indexer=4000)
     StoredIncidents.model_validate_json(StoredIncidents.of(old.loop).model_dump_json()).restore(new.loop)
     new.now = old.now
+    deque(new.loop.investigate(new.now), 0)  # its last reading is from before the miss
     new.live(SLOW, indexer=4000)
     assert (new.incident.start, new.incident.suspects[0].workload.name) == (old.incident.start, "indexer")
     assert list(new.cluster.node_load.blames) == ["hot"]

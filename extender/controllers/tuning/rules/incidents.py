@@ -191,7 +191,8 @@ class Incidents:
         if reading and (not incident.points or reading.read_at > incident.points[-1].at):
             self._add_point(incident, reading)
             self.has_changed = True
-        # Counted by this process, since a new leader has yet to read anything.
+        # A new leader may have read nothing since the miss began, so the time is counted by this process.
+        is_unread |= reading is not None and reading.read_at < incident.start
         if is_unread or self._cluster.may_yet_discover(incident.slo):
             is_over = now - self._unread_since.setdefault(incident, now) > _UNREAD_SECONDS
         else:
