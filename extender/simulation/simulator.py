@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple, Self
 
 from extender.evaluation.demand import Demand, demand_of
@@ -146,24 +147,25 @@ class Simulator:
                     pods += [] if pod.info.terminating else [pod]
             yield None
         pods.sort(key=_hardest_first)
+        fit = partial(self.fit, now=now, among=among, waited=waited, last_resorts=waited is not None)
         while pods:
-            left = []
+            left = []  # without their diagnoses, each of which has masks of every node
             for pod in pods:
                 if self.cluster.pods.get(pod.info.uid) is not pod:
                     continue  # it was deleted meanwhile
-                diagnosis = self.fit(pod, now, among=among, waited=waited, last_resorts=waited is not None)
+                diagnosis = fit(pod)
                 if (destination := choose(pod, diagnosis)) is not None:
                     snapshot.add_pod(pod, destination)
                     yield Placement(pod, destination, diagnosis)
                 elif pod.info.template.rules.depends_on_pods:  # a later pod may be the one that it needs
-                    left.append(Placement(pod, None, diagnosis))
+                    left.append(pod)
                     yield None
                 else:
                     yield Placement(pod, None, diagnosis)
             if len(left) == len(pods):
-                yield from left
+                yield from (Placement(pod, None, fit(pod)) for pod in left)
                 return
-            pods = [each.pod for each in left]
+            pods = left
 
     def _set_aside(self, pod: Pod) -> None:
         self.snapshot.remove_pod(pod)
