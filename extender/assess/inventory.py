@@ -16,7 +16,7 @@ from extender.state.cluster import Cluster
 from extender.state.namespaces import why_unadoptable
 from extender.state.node_columns import Mask
 from extender.state.pod_info import PodInfo
-from extender.state.pods import Pod, WorkloadKey
+from extender.state.pods import Pod, WorkloadKey, owner_of
 from extender.state.scheduling_rules import NO_RULES
 
 _OUR_SCHEDULER = "slo-scheduler"
@@ -110,5 +110,5 @@ def by_workload(pods: Iterable[Pod]) -> dict[WorkloadKey, list[Pod]]:
     """In order of name. A pod of no workload stands for itself."""
     found = defaultdict(list)
     for pod in sorted(pods, key=lambda pod: pod.info.name):
-        found[pod.workload or WorkloadKey(pod.info.namespace, "Pod", pod.info.name)].append(pod)
+        found[owner_of(pod)].append(pod)
     return dict(sorted(found.items()))

@@ -24,9 +24,10 @@ class ZoneLoss:
 
 def find_spare_nodes(inventory: Inventory) -> list[str]:
     """The emptiest are tried first. No pod is relaxed, and every node is taken at its peak."""
-    rehearsal, cluster = _at_peak(inventory), inventory.cluster
+    cluster = inventory.cluster
     if any(not pod.info.gated and not pod.info.terminating for pod in cluster.pending):
         return []
+    rehearsal = _at_peak(inventory)
     load = np.nan_to_num(rehearsal.shares()[1]).max(axis=0)
     candidates = np.flatnonzero(inventory.schedulable() & rehearsal.is_usable).tolist()
     spare, failures = list[int](), 0

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from extender.controllers.rebalancing.rules.eligibility import eviction_rank
 from extender.controllers.rebalancing.rules.ledger import Cause
 from extender.controllers.rebalancing.rules.plan import Option, Plan
+from extender.state.node_columns import Mask
 from extender.state.node_load import Overload
 from extender.state.pods import Pod, usage_of
 from extender.wording import counted, listed, percent
@@ -41,7 +42,7 @@ def cool(plan: Plan, overload: Overload) -> Iterator[None]:
         reasons["its move would leave the node nearly as hot"] += 0 if chosen else len(options)
     before = len(plan.steps)
     for pod in chosen:  # the earlier moves, and the cluster, may have taken its destination since
-        if isinstance(option := _option(plan, overload, pod, row), Option):
+        if isinstance(option := cooling_option(plan, overload, pod, row), Option):
             plan.add_move(option, Cause.HOT_NODE, f"the node has {overload.in_words()}", resource)
             plan.steps[-1].moves[0].signal = overload.signal.value if overload.signal else None
     if len(plan.steps) == before:
@@ -58,7 +59,7 @@ def _options(
         found: Option | str = plan.evictable(pod, Cause.HOT_NODE).refusal
         if not found:
             is_large = usage_of(pod)[overload.resource] >= least
-            found = _option(plan, overload, pod, row) if is_large else "it uses too little to help"
+            found = cooling_option(plan, overload, pod, row) if is_large else "it uses too little to help"
         if isinstance(found, str):
             reasons[found] += 1
         else:
@@ -67,8 +68,10 @@ def _options(
     return options
 
 
-def _option(plan: Plan, overload: Overload, pod: Pod, row: int) -> Option | str:
-    found = plan.best_option(pod, row, Cause.HOT_NODE)
+def cooling_option(
+    plan: Plan, overload: Overload, pod: Pod, row: int, avoided: Mask | None = None
+) -> Option | str:
+    found = plan.best_option(pod, row, Cause.HOT_NODE, avoided)
     is_harmful = isinstance(found, Option) and found.gain <= 0 and not overload.signal
     return "another node would be worse off than this one is" if is_harmful else found
 
@@ -91,7 +94,7 @@ def _choose_to_help(
     placed = []
     with plan.simulator.snapshot.trial():  # each option was found with all of the spare room to itself
         for pod in chosen:
-            if isinstance(option := _option(plan, overload, pod, options[0].source), Option):
+            if isinstance(option := cooling_option(plan, overload, pod, options[0].source), Option):
                 plan.simulator.snapshot.add_pod(pod, option.destination)
                 placed.append(pod)
     return placed if placed == chosen or relief_of(placed) >= _REAL_SHARE * excess else []

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from extender.controllers.rebalancing.rules.cooling import cooling_option
 from extender.controllers.rebalancing.rules.ledger import Cause
 from extender.controllers.rebalancing.rules.plan import Option, Plan
 from extender.state.node_columns import Mask
@@ -27,9 +28,7 @@ def end_incident(plan: Plan, overload: Overload) -> bool:
         (victims, suspects, f"SLO {blame.slo} is being missed beside a neighbor that cannot move"),
     ):
         for pod in movers:
-            found = plan.best_option(pod, row, Cause.HOT_NODE, avoided=_nodes_of(plan, others))
-            if isinstance(found, Option) and found.gain <= 0 and not overload.signal:
-                found = "another node would be worse off than this one is"
+            found = cooling_option(plan, overload, pod, row, _nodes_of(plan, others))
             if isinstance(found, Option):
                 plan.add_move(
                     found, Cause.HOT_NODE, f"{why}, and the node has {overload.in_words()}", overload.resource

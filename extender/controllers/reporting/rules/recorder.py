@@ -11,7 +11,7 @@ from extender.state.actions import Action
 from extender.state.cluster import Cluster
 from extender.state.decisions import Decision
 from extender.state.node_load import TOLERANCE
-from extender.state.pods import Pod, WorkloadKey
+from extender.state.pods import Pod, WorkloadKey, owner_of
 from extender.state.samples import CPU, MEMORY
 
 # A longer gap between samples means that the process or its clock stood still, and is left unmeasured.
@@ -40,7 +40,7 @@ class Recorder:
         """For a placement, and again for its violation, which counts on the placement's day."""
         pod, self.has_news = self._cluster.pods.get(decision.uid), True
         period = self.ledger.periods[PeriodKey(day_of(decision.at), not decision.audit)]
-        counts = period.rows[_workload_of(pod) if pod else rest_of(decision.namespace)]
+        counts = period.rows[owner_of(pod) if pod else rest_of(decision.namespace)]
         if decision.violation:
             counts.violations += 1
             counts.violation_cost += round(1000 * decision.weight)
@@ -114,7 +114,7 @@ class Recorder:
             for pod in pods[-_PODS_PER_STEP:]:
                 is_waiting = pod.is_pending and not (pod.is_binding or pod.info.gated)
                 if is_waiting and pod.is_evaluated and pod.pending_since:
-                    _count_wait(self.ledger.periods[key].rows[_workload_of(pod)], pod, start, end)
+                    _count_wait(self.ledger.periods[key].rows[owner_of(pod)], pod, start, end)
             del pods[-_PODS_PER_STEP:]
             yield
 
@@ -124,7 +124,7 @@ class Recorder:
         rows, is_measured = self.ledger.periods[key].rows, not math.isnan(cpu + memory)
         for pod in node.pods:
             if pod.is_evaluated and pod.info.node:
-                counts, ceiling = rows[_workload_of(pod)], pod.settings.on(node.in_pool).ceiling
+                counts, ceiling = rows[owner_of(pod)], pod.settings.on(node.in_pool).ceiling
                 if cpu > ceiling[CPU] + TOLERANCE or memory > ceiling[MEMORY] + TOLERANCE:
                     counts.pod_seconds += seconds
                     counts.hot_pod_seconds += seconds
@@ -135,12 +135,8 @@ class Recorder:
 
     def _note(self, incident: Occurrence, pod: Pod, now: float) -> None:
         key = PeriodKey(day_of(now), self._cluster.policy.enforces)
-        self.ledger.incidents.setdefault(incident, (key, _workload_of(pod)))
+        self.ledger.incidents.setdefault(incident, (key, owner_of(pod)))
         self.has_news = True
-
-
-def _workload_of(pod: Pod) -> WorkloadKey:
-    return pod.workload or WorkloadKey(pod.info.namespace, "Pod", pod.info.name)
 
 
 def _count_wait(counts: Counts, pod: Pod, start: int, end: int) -> None:
