@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from bench.common import Progress, Spread, Table, argument_parser, positive, report
 from bench.throughput import quiet
-from bench.throughput.cluster import GROUP_SIZE, Cluster
+from bench.throughput.cluster import GROUP_SIZE, SOFT_RULES, Cluster
 from bench.throughput.contenders import CONTENDERS, Contest, Round
 from extender.lab.cluster import Lab
 
@@ -54,7 +54,8 @@ def _measure(
         Lab(options.logs, kubelets=False) as lab,
     ):
         progress.show(f"creating {options.pods} pods")
-        cluster = Cluster(lab, options.pods, has_deployments=options.deployments)
+        has_deployments = bool(options.deployments or options.soft_rule)
+        cluster = Cluster(lab, options.pods, has_deployments=has_deployments, soft_rule=options.soft_rule)
         contest = Contest(lab, cluster, options.policy)
         for size in sizes:
             progress.show(f"creating {size} nodes")
@@ -88,6 +89,11 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         + f" ({' '.join(_DEFAULT_CONTENDERS)})",
     )
     parser.add_argument("--deployments", action="store_true", help="each group of pods has a ReplicaSet")
+    parser.add_argument(
+        "--soft-rule",
+        choices=SOFT_RULES,
+        help="Deployments with a preferred anti-affinity by node, or a ScheduleAnyway constraint by zone",
+    )
     parser.add_argument("--quiet", action="store_true", help="create the pods one at a time, and time each")
     parser.add_argument("--policy", type=Path, metavar="FILE", help="for ours (the defaults)")
     parser.add_argument("--logs", type=Path, metavar="FOLDER", help="keep every process's log here")

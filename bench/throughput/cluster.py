@@ -16,6 +16,7 @@ from extender.lab.client import Json, path_of
 from extender.lab.cluster import Lab
 from extender.lab.errors import LabError
 from extender.lab.waiting import wait_for
+from extender.state.scheduling_rules import PREFERRED
 
 GROUP_SIZE = 6
 _CAP = 2
@@ -28,12 +29,27 @@ _BOUND = f"{path_of('Pod')}?fieldSelector=spec.nodeName!%3D"
 _ADDED = b"\x0a\x05ADDED"
 
 
+def _anti_affinity(siblings: Json) -> Json:
+    term = {"weight": 100, "podAffinityTerm": siblings | {"topologyKey": "kubernetes.io/hostname"}}
+    return {"affinity": {"podAntiAffinity": {PREFERRED: [term]}}}
+
+
+def _spread(siblings: Json) -> Json:
+    rule = {"topologyKey": objects.ZONE_LABEL, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
+    return {"topologySpreadConstraints": [siblings | rule]}
+
+
+SOFT_RULES = {"anti-affinity": _anti_affinity, "spread": _spread}
+
+
 class Cluster:
-    def __init__(self, lab: Lab, pods: int, *, has_deployments: bool = False) -> None:
+    def __init__(
+        self, lab: Lab, pods: int, *, has_deployments: bool = False, soft_rule: str | None = None
+    ) -> None:
         self.pods = pods
         self._lab, self._etcd = lab, Etcd(lab.etcd_port)
         self._numbers: dict[str, int] = {}
-        self._manifests = [_pod(number) for number in range(pods)]
+        self._manifests = [_pod(number, soft_rule) for number in range(pods)]
         for first in range(0, pods, GROUP_SIZE) if has_deployments else ():
             self._give_replica_set(self._manifests[first : first + GROUP_SIZE])
         self._create(self._manifests)
@@ -131,8 +147,9 @@ def _zone(number: int) -> str:
     return synthetic.ZONES[number % len(synthetic.ZONES)]
 
 
-def _pod(number: int) -> Json:
+def _pod(number: int, soft_rule: str | None) -> Json:
     """Names sort by group, so siblings come one after another, which is the hard case for a cap."""
     app = f"app-{number // GROUP_SIZE:05}"
     labels = {"app": app, "slo-extender.io/max-pods-per-zone": str(_CAP)}
-    return objects.pod(f"{app}-{number % GROUP_SIZE}", cpu="250m", memory="512Mi", labels=labels)
+    rules = SOFT_RULES[soft_rule]({"labelSelector": {"matchLabels": {"app": app}}}) if soft_rule else {}
+    return objects.pod(f"{app}-{number % GROUP_SIZE}", cpu="250m", memory="512Mi", labels=labels, **rules)

@@ -284,6 +284,7 @@ class PodSettings(_message.Message):
     RELAX_AFTER_SECONDS_FIELD_NUMBER: _builtins.int
     WAITED_SECONDS_FIELD_NUMBER: _builtins.int
     SLO_SOURCE_FIELD_NUMBER: _builtins.int
+    NODE_POOL_FIELD_NUMBER: _builtins.int
     scheduler_name: _builtins.str
     class_name: _builtins.str
     slo: _builtins.str
@@ -298,6 +299,8 @@ class PodSettings(_message.Message):
     """Since the extender first refused it."""
     slo_source: _builtins.str
     """Where the SLO came from, as in SloStatus."""
+    node_pool: _builtins.str
+    """For a pod that has a node: the entry of nodePools that these settings come from."""
     @_builtins.property
     def ceiling(self) -> _decision_pb2.Percents: ...
     @_builtins.property
@@ -322,10 +325,11 @@ class PodSettings(_message.Message):
         relax_after_seconds: _builtins.float | None = ...,
         waited_seconds: _builtins.float | None = ...,
         slo_source: _builtins.str = ...,
+        node_pool: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_pods_per_zone", b"_max_pods_per_zone", "_relax_after_seconds", b"_relax_after_seconds", "_waited_seconds", b"_waited_seconds", "ceiling", b"ceiling", "estimate", b"estimate", "max_pods_per_zone", b"max_pods_per_zone", "relax_after_seconds", b"relax_after_seconds", "request", b"request", "waited_seconds", b"waited_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_pods_per_zone", b"_max_pods_per_zone", "_relax_after_seconds", b"_relax_after_seconds", "_waited_seconds", b"_waited_seconds", "canary", b"canary", "ceiling", b"ceiling", "class_name", b"class_name", "estimate", b"estimate", "estimate_is_learned", b"estimate_is_learned", "max_pods_per_zone", b"max_pods_per_zone", "relax_after_seconds", b"relax_after_seconds", "request", b"request", "scheduler_name", b"scheduler_name", "slo", b"slo", "slo_source", b"slo_source", "strategy", b"strategy", "waited_seconds", b"waited_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_pods_per_zone", b"_max_pods_per_zone", "_relax_after_seconds", b"_relax_after_seconds", "_waited_seconds", b"_waited_seconds", "canary", b"canary", "ceiling", b"ceiling", "class_name", b"class_name", "estimate", b"estimate", "estimate_is_learned", b"estimate_is_learned", "max_pods_per_zone", b"max_pods_per_zone", "node_pool", b"node_pool", "relax_after_seconds", b"relax_after_seconds", "request", b"request", "scheduler_name", b"scheduler_name", "slo", b"slo", "slo_source", b"slo_source", "strategy", b"strategy", "waited_seconds", b"waited_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_pods_per_zone: _TypeAlias = _typing.Literal["max_pods_per_zone"]  # noqa: Y015
     _WhichOneofArgType__max_pods_per_zone: _TypeAlias = _typing.Literal["_max_pods_per_zone", b"_max_pods_per_zone"]  # noqa: Y015
@@ -420,10 +424,13 @@ class NodeDetail(_message.Message):
     SCORE_FIELD_NUMBER: _builtins.int
     FAULTS_FIELD_NUMBER: _builtins.int
     EXEMPTION_FIELD_NUMBER: _builtins.int
+    NODE_POOL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     zone: _builtins.str
     exemption: _builtins.str
     """Why the node passes though a total is over its ceiling. Empty otherwise."""
+    node_pool: _builtins.str
+    """The entry of the policy's nodePools that applies to the pod here. Empty if none does."""
     @_builtins.property
     def cpu(self) -> Global___Load: ...
     @_builtins.property
@@ -446,10 +453,11 @@ class NodeDetail(_message.Message):
         score: Global___Score | None = ...,
         faults: _abc.Iterable[_builtins.str] | None = ...,
         exemption: _builtins.str = ...,
+        node_pool: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "memory", b"memory", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "exemption", b"exemption", "faults", b"faults", "memory", b"memory", "name", b"name", "score", b"score", "zone", b"zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "exemption", b"exemption", "faults", b"faults", "memory", b"memory", "name", b"name", "node_pool", b"node_pool", "score", b"score", "zone", b"zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -68,6 +68,7 @@ class GetStatusResponse(_message.Message):
     INCIDENT_COUNT_FIELD_NUMBER: _builtins.int
     API_PROBLEM_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
+    HPAS_OVER_CAPS_FIELD_NUMBER: _builtins.int
     ACTIONS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The extender's release."""
@@ -139,6 +140,10 @@ class GetStatusResponse(_message.Message):
         """What doctor's checks of the running extender find wrong, the failures first."""
 
     @_builtins.property
+    def hpas_over_caps(self) -> _containers.RepeatedCompositeFieldContainer[Global___HpaOverCap]:
+        """At most 50."""
+
+    @_builtins.property
     def actions(self) -> _containers.RepeatedCompositeFieldContainer[_decision_pb2.Action]:
         """The latest 50 of this process, newest first."""
 
@@ -169,11 +174,12 @@ class GetStatusResponse(_message.Message):
         incident_count: _builtins.int = ...,
         api_problem: _builtins.str = ...,
         health: _abc.Iterable[Global___HealthProblem] | None = ...,
+        hpas_over_caps: _abc.Iterable[Global___HpaOverCap] | None = ...,
         actions: _abc.Iterable[_decision_pb2.Action] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "attainment", b"attainment", "autoscaler", b"autoscaler", "policy", b"policy", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "api_problem", b"api_problem", "at", b"at", "attainment", b"attainment", "autoscaler", b"autoscaler", "classes", b"classes", "decisions", b"decisions", "failed_controllers", b"failed_controllers", "health", b"health", "identity", b"identity", "incident_count", b"incident_count", "incidents", b"incidents", "leader", b"leader", "nodes", b"nodes", "pending", b"pending", "pending_pods", b"pending_pods", "pods_alone_under_cap", b"pods_alone_under_cap", "policy", b"policy", "scheduler_name", b"scheduler_name", "slos", b"slos", "tight_caps", b"tight_caps", "usage", b"usage", "version", b"version", "why_not_ready", b"why_not_ready", "zones", b"zones"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "api_problem", b"api_problem", "at", b"at", "attainment", b"attainment", "autoscaler", b"autoscaler", "classes", b"classes", "decisions", b"decisions", "failed_controllers", b"failed_controllers", "health", b"health", "hpas_over_caps", b"hpas_over_caps", "identity", b"identity", "incident_count", b"incident_count", "incidents", b"incidents", "leader", b"leader", "nodes", b"nodes", "pending", b"pending", "pending_pods", b"pending_pods", "pods_alone_under_cap", b"pods_alone_under_cap", "policy", b"policy", "scheduler_name", b"scheduler_name", "slos", b"slos", "tight_caps", b"tight_caps", "usage", b"usage", "version", b"version", "why_not_ready", b"why_not_ready", "zones", b"zones"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -783,6 +789,41 @@ class TightCap(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TightCap: _TypeAlias = TightCap  # noqa: Y015
+
+@_typing.final
+class HpaOverCap(_message.Message):
+    """A zone cap that admits fewer pods than a HorizontalPodAutoscaler may ask for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    PODS_FIELD_NUMBER: _builtins.int
+    MAX_PODS_PER_ZONE_FIELD_NUMBER: _builtins.int
+    ZONES_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    name: _builtins.str
+    pods: _builtins.int
+    """Of the capped group, with every HPA of it at its maxReplicas."""
+    max_pods_per_zone: _builtins.int
+    zones: _builtins.int
+    """Those that the pods can use."""
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+        name: _builtins.str = ...,
+        pods: _builtins.int = ...,
+        max_pods_per_zone: _builtins.int = ...,
+        zones: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_pods_per_zone", b"max_pods_per_zone", "name", b"name", "namespace", b"namespace", "pods", b"pods", "zones", b"zones"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HpaOverCap: _TypeAlias = HpaOverCap  # noqa: Y015
 
 @_typing.final
 class ClassStatus(_message.Message):

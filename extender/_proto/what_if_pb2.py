@@ -22,23 +22,24 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from extender._proto import status_pb2 as slo__extender_dot_v1_dot_status__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dslo_extender/v1/what_if.proto\x12\x0fslo_extender.v1\"R\n\rWhatIfRequest\x12\r\n\x05\x64rain\x18\x01 \x03(\t\x12\x12\n\nlose_zones\x18\x02 \x03(\t\x12\x13\n\x06policy\x18\x03 \x01(\x0cH\x00\x88\x01\x01\x42\t\n\x07_policy\"\xb2\x02\n\x0eWhatIfResponse\x12\x0e\n\x06placed\x18\x01 \x01(\r\x12)\n\x07pending\x18\x02 \x03(\x0b\x32\x18.slo_extender.v1.LeftPod\x12\x15\n\rpending_count\x18\x03 \x01(\r\x12&\n\x04lost\x18\x04 \x03(\x0b\x32\x18.slo_extender.v1.LeftPod\x12\x36\n\x0cover_ceiling\x18\x05 \x03(\x0b\x32 .slo_extender.v1.NodeOverCeiling\x12&\n\x04held\x18\x06 \x03(\x0b\x32\x18.slo_extender.v1.LeftPod\x12\x38\n\x12\x64isruption_budgets\x18\x07 \x03(\x0b\x32\x1c.slo_extender.v1.ShortBudget\x12\x0c\n\x04gaps\x18\x08 \x03(\t\"H\n\x07LeftPod\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"o\n\x0fNodeOverCeiling\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\x0f\n\x07\x63\x65iling\x18\x03 \x01(\x01\x12\x0e\n\x06\x62\x65\x66ore\x18\x04 \x01(\x01\x12\r\n\x05\x61\x66ter\x18\x05 \x01(\x01\x12\x0c\n\x04peak\x18\x06 \x01(\x01\"R\n\x0bShortBudget\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tevictions\x18\x03 \x01(\r\x12\x0f\n\x07\x61llowed\x18\x04 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dslo_extender/v1/what_if.proto\x12\x0fslo_extender.v1\x1a\x1cslo_extender/v1/status.proto\"R\n\rWhatIfRequest\x12\r\n\x05\x64rain\x18\x01 \x03(\t\x12\x12\n\nlose_zones\x18\x02 \x03(\t\x12\x13\n\x06policy\x18\x03 \x01(\x0cH\x00\x88\x01\x01\x42\t\n\x07_policy\"\xe7\x02\n\x0eWhatIfResponse\x12\x0e\n\x06placed\x18\x01 \x01(\r\x12)\n\x07pending\x18\x02 \x03(\x0b\x32\x18.slo_extender.v1.LeftPod\x12\x15\n\rpending_count\x18\x03 \x01(\r\x12&\n\x04lost\x18\x04 \x03(\x0b\x32\x18.slo_extender.v1.LeftPod\x12\x36\n\x0cover_ceiling\x18\x05 \x03(\x0b\x32 .slo_extender.v1.NodeOverCeiling\x12&\n\x04held\x18\x06 \x03(\x0b\x32\x18.slo_extender.v1.LeftPod\x12\x38\n\x12\x64isruption_budgets\x18\x07 \x03(\x0b\x32\x1c.slo_extender.v1.ShortBudget\x12\x0c\n\x04gaps\x18\x08 \x03(\t\x12\x33\n\x0ehpas_over_caps\x18\t \x03(\x0b\x32\x1b.slo_extender.v1.HpaOverCap\"H\n\x07LeftPod\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"o\n\x0fNodeOverCeiling\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\x0f\n\x07\x63\x65iling\x18\x03 \x01(\x01\x12\x0e\n\x06\x62\x65\x66ore\x18\x04 \x01(\x01\x12\r\n\x05\x61\x66ter\x18\x05 \x01(\x01\x12\x0c\n\x04peak\x18\x06 \x01(\x01\"R\n\x0bShortBudget\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tevictions\x18\x03 \x01(\r\x12\x0f\n\x07\x61llowed\x18\x04 \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'extender._proto.what_if_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_WHATIFREQUEST']._serialized_start=50
-  _globals['_WHATIFREQUEST']._serialized_end=132
-  _globals['_WHATIFRESPONSE']._serialized_start=135
-  _globals['_WHATIFRESPONSE']._serialized_end=441
-  _globals['_LEFTPOD']._serialized_start=443
-  _globals['_LEFTPOD']._serialized_end=515
-  _globals['_NODEOVERCEILING']._serialized_start=517
-  _globals['_NODEOVERCEILING']._serialized_end=628
-  _globals['_SHORTBUDGET']._serialized_start=630
-  _globals['_SHORTBUDGET']._serialized_end=712
+  _globals['_WHATIFREQUEST']._serialized_start=80
+  _globals['_WHATIFREQUEST']._serialized_end=162
+  _globals['_WHATIFRESPONSE']._serialized_start=165
+  _globals['_WHATIFRESPONSE']._serialized_end=524
+  _globals['_LEFTPOD']._serialized_start=526
+  _globals['_LEFTPOD']._serialized_end=598
+  _globals['_NODEOVERCEILING']._serialized_start=600
+  _globals['_NODEOVERCEILING']._serialized_end=711
+  _globals['_SHORTBUDGET']._serialized_start=713
+  _globals['_SHORTBUDGET']._serialized_end=795
 # @@protoc_insertion_point(module_scope)

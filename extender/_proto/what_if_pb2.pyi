@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from extender._proto import status_pb2 as _status_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -66,6 +67,7 @@ class WhatIfResponse(_message.Message):
     HELD_FIELD_NUMBER: _builtins.int
     DISRUPTION_BUDGETS_FIELD_NUMBER: _builtins.int
     GAPS_FIELD_NUMBER: _builtins.int
+    HPAS_OVER_CAPS_FIELD_NUMBER: _builtins.int
     placed: _builtins.int
     """How many pods would get another node, or their first."""
     pending_count: _builtins.int
@@ -93,6 +95,10 @@ class WhatIfResponse(_message.Message):
     def gaps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What could not be known."""
 
+    @_builtins.property
+    def hpas_over_caps(self) -> _containers.RepeatedCompositeFieldContainer[_status_pb2.HpaOverCap]:
+        """The HPAs whose maxReplicas a zone cap would not admit."""
+
     def __init__(
         self,
         *,
@@ -104,10 +110,11 @@ class WhatIfResponse(_message.Message):
         held: _abc.Iterable[Global___LeftPod] | None = ...,
         disruption_budgets: _abc.Iterable[Global___ShortBudget] | None = ...,
         gaps: _abc.Iterable[_builtins.str] | None = ...,
+        hpas_over_caps: _abc.Iterable[_status_pb2.HpaOverCap] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["disruption_budgets", b"disruption_budgets", "gaps", b"gaps", "held", b"held", "lost", b"lost", "over_ceiling", b"over_ceiling", "pending", b"pending", "pending_count", b"pending_count", "placed", b"placed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disruption_budgets", b"disruption_budgets", "gaps", b"gaps", "held", b"held", "hpas_over_caps", b"hpas_over_caps", "lost", b"lost", "over_ceiling", b"over_ceiling", "pending", b"pending", "pending_count", b"pending_count", "placed", b"placed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

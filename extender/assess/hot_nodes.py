@@ -1,11 +1,13 @@
 """Which nodes are hot, whether the cluster has room for their load, and what runs on them."""
 
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 import numpy as np
 
 from extender.assess.inventory import Inventory, Shares, by_workload, is_evaluated
+from extender.policy.pools import default_ceiling
 from extender.state.node_columns import Mask
 from extender.state.nodes import Node
 from extender.state.pods import Pod
@@ -64,8 +66,7 @@ class HotWorkload:
 def find_hot_nodes(inventory: Inventory) -> list[HotNode]:
     """Those over their ceiling now, the hottest first, and then those that were for part of the history."""
     nodes, history, policy = inventory.cluster.nodes, inventory.history, inventory.policy
-    default = policy.classes[policy.default_class].max_utilization
-    ceilings = np.minimum(nodes.table.ceiling, [[default.cpu], [default.memory]])
+    ceilings = np.minimum(nodes.table.ceiling, nodes.table.ceilings_by_pool(partial(default_ceiling, policy)))
     # The last step is the present.
     shares = np.dstack([history.shares, inventory.shares()] if history else [inventory.shares()])
     over = shares - ceilings[:, :, None]

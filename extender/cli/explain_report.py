@@ -17,7 +17,7 @@ from extender.wording import counted, duration, listed, quantity, share
 
 _COLOURS = {ExplainResponse.STATE_FITS: "green", ExplainResponse.STATE_BOUND: "green"}
 _LOAD_COLUMNS = ("MEASURED", "IN FLIGHT", "THIS POD", "TOTAL", "CEILING", "AGE")
-_TEXT_COLUMNS = ("NODE", "ZONE", "", " ")
+_TEXT_COLUMNS = ("NODE", "ZONE", "POOL", "", " ")
 _LONGEST_LINE = 10_000
 
 
@@ -92,6 +92,8 @@ def _settings(answer: ExplainResponse) -> Iterator[Line]:
     yield Line(
         f"{settings.class_name}{slo}, {settings.strategy}{', canary' * settings.canary}", "  class     "
     )
+    if settings.node_pool:
+        yield Line(settings.node_pool, "  node pool ")
     if settings.slo_source:
         yield Line(settings.slo_source, "  SLO from  ")
     yield Line(_quantities(settings.request), "  requests  ")
@@ -165,6 +167,8 @@ def _table(nodes: Iterable[pb.NodeDetail], *, is_bound: bool = False) -> Iterato
     notes: dict[str, None] = {}
     for node in nodes:
         first = {"NODE": safe(node.name), "ZONE": safe(node.zone) or "-"}
+        if node.node_pool:
+            first["POOL"] = safe(node.node_pool)
         if node.HasField("score"):
             parts = (node.score.strategy, node.score.zone_siblings, node.score.node_siblings)
             first |= {"SCORE": str(node.score.value), " ": "({:.1f} {:+.1f} {:+.1f})".format(*parts)}
@@ -184,7 +188,7 @@ def _table(nodes: Iterable[pb.NodeDetail], *, is_bound: bool = False) -> Iterato
                 notes["* held down by a pod already on the node."] = None
     titles = [
         title
-        for title in ("NODE", "ZONE", "", *_LOAD_COLUMNS, "SCORE", " ")
+        for title in ("NODE", "ZONE", "POOL", "", *_LOAD_COLUMNS, "SCORE", " ")
         if any(title in row for row in rows)
     ]
     if is_bound and rows:

@@ -12,6 +12,7 @@ from extender.cli.terminal import Output, OutputOption, as_json, print_json, saf
 from extender.cli.validate import read_policy
 from extender.client.connection import connected
 from extender.client.target import Target
+from extender.inspection.health.checks import describe_hpa_over_cap
 from extender.wording import counted
 
 _MAX_LINES = 20
@@ -64,6 +65,9 @@ def _lines(answer: WhatIfResponse) -> Iterator[str]:
         for each in answer.disruption_budgets
     ]
     yield from _section("These would slow the drain", _pods(answer.held) + budgets)
+    yield from _section(
+        "Caps that an HPA would outgrow", list(map(describe_hpa_over_cap, answer.hpas_over_caps))
+    )
     yield from _section("Notes", answer.gaps)
 
 

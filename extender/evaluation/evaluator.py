@@ -53,6 +53,11 @@ class Evaluator:
     def may_relax(self) -> bool:
         return self.demand.may_relax
 
+    @property
+    def has_one_scale(self) -> bool:
+        """Whether every node's score parts compare with every other's."""
+        return True
+
     def own_ceilings(self, rows: Rows) -> NDArray[np.float64]:
         """The pod's CPU and memory ceilings on each node, before those of the pods already there."""
         return np.broadcast_to(np.array(self.demand.ceiling)[:, None], (2, len(rows)))

@@ -69,8 +69,8 @@ def _evaluator(cluster: Cluster, pod: Pod, now: float, waited: float | None, may
 def evaluator_of(
     table: NodeTable, pod: Pod, demand_under: Callable[[PodPolicy], Demand], evidence: Evidence | None = None
 ) -> Evaluator:
-    demand = demand_under(pod.settings)
-    if pod.settings.on_pool is None:
+    demand, by_pool = demand_under(pod.settings), pod.settings.on_pools
+    if not by_pool:
         return Evaluator(table, demand, evidence=evidence)
-    on_pool = Evaluator(table, demand_under(pod.settings.on_pool))
-    return PoolEvaluator(table, demand, on_pool, stable_draw(pod.info.uid), evidence=evidence)
+    on_pools = {at: demand_under(by_pool[pool]) for at, pool in enumerate(table.pools) if pool in by_pool}
+    return PoolEvaluator(table, demand, on_pools, stable_draw(pod.info.uid), evidence=evidence)

@@ -9,6 +9,7 @@ from extender.kube.paths import NAMESPACES
 from extender.state.autoscalers import STATUS_CONFIG_MAP, read_node_claim
 from extender.state.cluster import Cluster
 from extender.state.fields import Json, section
+from extender.state.hpas import read_hpa
 from extender.state.namespaces import read_namespace
 from extender.state.node_info import read_attach_limits, read_node
 from extender.state.pod_info import PodInfo, read_pod
@@ -16,6 +17,7 @@ from extender.state.volumes import read_claim, read_storage_class, read_volume
 
 _STORAGE = "/apis/storage.k8s.io/v1"
 _KARPENTER = "/apis/karpenter.sh/v1"
+_HPAS = "/apis/autoscaling/v2/horizontalpodautoscalers"
 _DEVICE_CLASSES = "/apis/resource.k8s.io/v1/deviceclasses"
 
 
@@ -94,6 +96,7 @@ def optional_sinks(cluster: Cluster, now: Callable[[], float]) -> dict[str, Clus
             cluster, f"{_STORAGE}/csidrivers", _spec_field("storageCapacity"), _into(volumes.tracks_capacity)
         ),
         _sink(cluster, _DEVICE_CLASSES, _spec_field("extendedResourceName"), _into(cluster.device_classes)),
+        _sink(cluster, _HPAS, read_hpa, _into(cluster.hpas), "namespace"),
         status,
         _sink(cluster, f"{_KARPENTER}/nodepools", bool, autoscalers.put_node_pool),
         _sink(cluster, f"{_KARPENTER}/nodeclaims", read_node_claim, _into(autoscalers.node_claims)),
@@ -108,7 +111,7 @@ def _sink(
     )
 
 
-def _into(objects: dict[str, Any]) -> Callable[[str, Any], object]:
+def _into(objects: dict[Any, Any]) -> Callable[[Any, Any], object]:
     return lambda name, value: objects.update({name: value}) if value else objects.pop(name, None)
 
 

@@ -25,6 +25,7 @@ from extender.placement.steering import (
 from extender.placement.waiting import WaitingPods
 from extender.simulation.messages import cause_of_wait, describe_load, describe_refusal
 from extender.simulation.simulator import Simulator
+from extender.simulation.soft_rules import soft_scores
 from extender.state.cluster import Cluster
 from extender.state.node_load import TOLERANCE
 from extender.state.pod_info import PodInfo
@@ -130,6 +131,8 @@ class Placer:
                 self.reservations.release(info.uid, now)
                 self.move_reservations.hand_over(pod, now)
 
+        if info.uid in self.waiting.waiters and not self.auditing:
+            self.waiting.keep_room_for_higher_priority(pod, now)
         with self.evaluating(pod, now) as evaluator:
             verdicts, resort = evaluator.decide(rows)
             is_deferred = False
@@ -165,11 +168,13 @@ class Placer:
 
     def _shorten(
         self, pod: Pod, evaluator: Evaluator, names: NodeNames, rows: Rows, verdicts: Verdicts, now: float
-    ) -> Listed:
+    ) -> Listed | None:
+        if not evaluator.has_one_scale or (soft := soft_scores(self.cluster, pod.info, rows)) is None:
+            return None
         parts = evaluator.score_parts(rows, verdicts)
         scores = evaluator.rank(parts)
-        if not may_pass_alone(self.cluster, pod, rows, parts, best := int(scores.argmax())):
-            return shortlist(self.cluster, rows, parts)
+        if not may_pass_alone(self.cluster, pod, rows, parts, soft, best := int(scores.argmax())):
+            return shortlist(self.cluster, rows, parts, soft)
         self._remember(pod.info.uid, Ranking(names, rows, scores), scores, now)
         listed = np.zeros(len(rows), np.uint8)
         listed[best] = 1
@@ -229,7 +234,10 @@ class Placer:
         with self.evaluating(pod, now, may_relax=may_relax) as evaluator:
             (cpu,), (memory,) = evaluator.projected(rows).tolist()
             verdicts, resort = evaluator.decide(rows)
-            verdict, ceiling = Verdict(verdicts.item()), pod.settings.ceiling
+            verdict, ceiling = (
+                Verdict(verdicts.item()),
+                pod.settings.on(evaluator.table.pool_at(rows.item())).ceiling,
+            )
             if (
                 verdict is Verdict.PASS
                 and (cpu > ceiling[0] or memory > ceiling[1])

@@ -3,6 +3,7 @@
 The scheduler retries on cluster events, but hears nothing of falling load, a new policy or `relaxAfter`.
 """
 
+import heapq
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from extender.state.table import Rows
 # kube-scheduler stops looking once it has found this many feasible nodes, or more in a large cluster.
 SMALLEST_SAMPLE = 100
 _SWEEPS = 3
+_MOST_URGENT = 16  # the waiting pods that one filter call evaluates
 _ANSWER_SECONDS = 2.0  # time for the scheduler to act on a wake-up
 _LONGEST_PAUSE = 300.0
 _UNWATCHED_SECONDS = 60.0
@@ -50,6 +52,7 @@ class Waiter:
     )
     recorded: bool = False  # first_refused_at has been written to the pod
     offered_relaxed: bool = False
+    is_due: bool = False  # it was given room ahead of the waker's turn, and has yet to be woken
 
     def pause(self) -> float:
         return min(_ANSWER_SECONDS * 2.0 ** min(max(self.wakes - self.prompt_wakes, 0), 16), _LONGEST_PAUSE)
@@ -60,6 +63,7 @@ class WaitingPods:
         self._cluster = cluster
         self._reservations = reservations
         self.waiters: dict[str, Waiter] = {}
+        self._room_kept_for: tuple[int, float] = (-1, math.inf)  # the nodes' samples, and above what priority
         self.on_first_refusal: Callable[[Pod], None] = lambda pod: None
 
     def waited(self, pod: Pod, now: float) -> float | None:
@@ -103,19 +107,18 @@ class WaitingPods:
                 self._waiter_for(pod.info, now)
 
     def by_urgency(self) -> list[str]:
+        return sorted(self.waiters, key=self._urgency)
+
+    def _urgency(self, uid: str) -> tuple[int, bool, float]:
         """By priority as in the scheduler's queue, then pods that never relax, then the longest waiting."""
-
-        def rank(uid: str) -> tuple[int, bool, float]:
-            waiter, pod = self.waiters[uid], self._cluster.pods.get(uid)
-            may_relax = pod is None or pod.settings.relax_after < math.inf
-            return -waiter.info.priority, may_relax, waiter.first_refused_at or math.inf
-
-        return sorted(self.waiters, key=rank)
+        waiter, pod = self.waiters[uid], self._cluster.pods.get(uid)
+        may_relax = pod is None or pod.settings.relax_after < math.inf
+        return -waiter.info.priority, may_relax, waiter.first_refused_at or math.inf
 
     def should_wake(self, uid: str, now: float, infeasible: set[Hashable] | None = None) -> bool:
         """Whether the pod would now pass and is due a try. If so, its room is kept from the pods behind it.
 
-        Forgets a pod that no longer waits. `hopeless` saves evaluating a pod that is like one with no node.
+        Forgets a pod that no longer waits. `infeasible` saves evaluating a pod that is like one with no node.
         """
         waiter, pod = self.waiters.get(uid), self._cluster.pods.get(uid)
         if waiter is None:
@@ -125,6 +128,9 @@ class WaitingPods:
             if pod is not None or now - waiter.last_refused_at > _UNWATCHED_SECONDS:
                 del self.waiters[uid]
             return False
+        if waiter.is_due:
+            waiter.is_due = False
+            return True
         if pod.reservation and not pod.has_move_reservation:
             return False
         if not waiter.was_watched and pod.watched:
@@ -152,6 +158,18 @@ class WaitingPods:
         if best is not None and is_prompt and not pod.reservation:
             self._reservations.reserve(pod, ReservationKind.WOKEN, self._cluster.nodes.at(best).name, now)
         return True
+
+    def keep_room_for_higher_priority(self, pod: Pod, now: float) -> None:
+        """The scheduler also retries pods by itself, and after a sample it may be ahead of the waker."""
+        samples, priority = self._cluster.nodes.samples_taken, pod.info.priority
+        if samples == self._room_kept_for[0] and priority >= self._room_kept_for[1]:
+            return
+        self._room_kept_for = samples, priority
+        higher = [uid for uid, each in self.waiters.items() if each.info.priority > priority]
+        infeasible: set[Hashable] = set()
+        for uid in heapq.nsmallest(_MOST_URGENT, higher, key=self._urgency):
+            if self.should_wake(uid, now, infeasible):
+                self.waiters[uid].is_due = True
 
     def has_unseen_room(self, pod: Pod, ruled_out: Rows, now: float) -> bool:
         """Whether we just refused a mere sample, while a node that the scheduler has not reached passes."""
@@ -205,10 +223,10 @@ class WaitingPods:
 
     def _equivalence_class(self, pod: Pod, waiter: Waiter, now: float) -> Hashable:
         info, waited = pod.info, self.waited(pod, now)
-        if info.claims or info.nominated_node or pod.settings.on_pool or pod.reservation:
+        if info.claims or info.nominated_node or pod.reservation:
             return info.uid
-        may_relax = waited is not None and waited >= pod.settings.relax_after
-        is_overdue = may_relax or (waited is not None and waited >= GUESS_SECONDS)
+        may_relax = tuple(waited is not None and waited >= after for after in pod.settings.relax_afters)
+        is_overdue = any(may_relax) or (waited is not None and waited >= GUESS_SECONDS)
         is_selected = info.template.rules.depends_on_pods or bool(self._cluster.index.may_repel(info))
         needs = (
             pod.estimate,

@@ -14,6 +14,7 @@ def copy_cluster(live: Cluster, other: Cluster, now: float) -> Iterator[None]:
         live.estimates,
     )
     other.device_classes, other.attach_limits = live.device_classes, live.attach_limits
+    other.hpas = live.hpas
     other.volumes.classes, other.volumes.tracks_capacity = live.volumes.classes, live.volumes.tracks_capacity
     if other.policy.discovery.tools:
         yield from other.reclassification.change(discovered=live.discovery.slos)

@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Collection, Iterator
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extender.evaluation.evaluator import passing
+from extender.policy.pools import default_ceiling
 from extender.simulation.diagnosis import Diagnosis
 from extender.simulation.simulator import Placement, Simulator
 from extender.state.node_columns import Mask
@@ -83,8 +85,8 @@ class Rehearsal:
         size = np.where(self.snapshot.is_fresh(self.now), table.allocatable, np.nan)
         load = table.measured + table.in_flight
         peak = table.forecast.max(axis=2).T + np.maximum(load - table.forecast_now, 0)
-        default = policy.classes[policy.default_class].max_utilization
-        ceiling = np.where(np.isinf(table.ceiling), [[default.cpu], [default.memory]], table.ceiling)
+        default = table.ceilings_by_pool(partial(default_ceiling, policy))
+        ceiling = np.where(np.isinf(table.ceiling), default, table.ceiling)
         return load / size, np.maximum(peak, load) / size, ceiling
 
     def _may_stay(self, pod: Pod, row: int) -> bool:

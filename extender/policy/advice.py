@@ -41,6 +41,13 @@ def policy_warnings(policy: Policy) -> Iterator[FieldError]:
             if ceiling < _LOW_CEILING:
                 message = f"is only {show_ratio(ceiling)}; it is a share of the node, not cores or bytes"
                 yield FieldError(f"classes.{name}.maxUtilization.{resource}", message)
+    for index, pool in enumerate(policy.node_pools):
+        labels = pool.node_selector.items()
+        if first := next(
+            (each for each in policy.node_pools[:index] if each.node_selector.items() <= labels), None
+        ):
+            message = f"never applies, as {first.name} matches all its nodes first; move it above that"
+            yield FieldError(f"nodePools[{index}]", message)
     for key, query in _queries(policy):
         if query and (slip := _unbalanced(query)):
             yield FieldError(key, f"is not valid PromQL: {slip}")

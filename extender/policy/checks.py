@@ -12,6 +12,7 @@ from extender.policy.errors import FieldError, KeyPath, error_at
 from extender.policy.schema import ListOf, MapOf, PolicyKey, Shape, every_key, section_keys
 from extender.policy.suggest import choices, fold, nearest, printable
 
+MAX_NODE_POOLS = 32  # each is evaluated apart for every pod
 _CREDENTIALS = ("password", "token", "bearertoken", "apikey", "authorization")
 _SECRET_HEADERS = ("authorization", "proxy-authorization", "cookie")
 _OWN_HEADERS = ("content-type", "content-length", "content-encoding", "transfer-encoding", "connection")
@@ -61,9 +62,20 @@ def _section(value: object) -> dict[str, object]:
     return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else {}
 
 
+def _entries(document: dict[str, object], key: str) -> list[dict[str, object]]:
+    return list(map(_section, listed)) if isinstance(listed := document.get(key), list) else []
+
+
+def _repeated_names(key: str, entries: list[dict[str, object]]) -> Iterator[FieldError]:
+    first_use: dict[str, int] = {}
+    for index, entry in enumerate(entries):
+        name = entry.get("name")
+        if isinstance(name, str) and (first := first_use.setdefault(name.strip(), index)) != index:
+            yield error_at((key, index, "name"), f"is also the name of {key}[{first}]; rename one")
+
+
 def conflicts(document: dict[str, object]) -> Iterator[FieldError]:
-    listed, given = document.get("slos"), document.get("classes")
-    slos = [_section(slo) for slo in listed] if isinstance(listed, list) else []
+    given, slos, pools = document.get("classes"), _entries(document, "slos"), _entries(document, "nodePools")
 
     classes: dict[str, None] = {}
     for name in given if isinstance(given, dict) else ():
@@ -74,20 +86,30 @@ def conflicts(document: dict[str, object]) -> Iterator[FieldError]:
     uses: list[tuple[KeyPath, object]] = [(("defaultClass",), document.get("defaultClass"))]
     uses += [(("slos", index, "class"), slo.get("class")) for index, slo in enumerate(slos)]
     canary = _section(document.get("canary"))
-    tried = canary.get("classes")
-    uses += [(("canary", "classes", name), name) for name in (tried if isinstance(tried, dict) else ())]
-    if canary and bool(canary.get("share")) == bool(canary.get("nodeSelector")):
-        yield FieldError("canary", "takes one of share and nodeSelector; give exactly one")
+    holders: list[tuple[KeyPath, dict[str, object]]] = [(("canary",), canary)]
+    holders += [(("nodePools", index), pool) for index, pool in enumerate(pools)]
+    for path, holder in holders:
+        if isinstance(changed := holder.get("classes"), dict):
+            uses += [((*path, "classes", name), name) for name in changed]
+    if (
+        canary
+        and sum(map(bool, (canary.get("share"), canary.get("nodeSelector"), "selector" in canary))) != 1
+    ):
+        yield FieldError("canary", "takes one of share, selector and nodeSelector; give exactly one")
+    elif "namespace" in canary and "selector" not in canary:
+        yield FieldError(
+            "canary.namespace", "limits only a selector; remove it, or choose the pods by selector"
+        )
+    if len(pools) > MAX_NODE_POOLS:
+        yield FieldError("nodePools", f"has over {MAX_NODE_POOLS} entries; let alike pools share a label")
+    yield from _repeated_names("nodePools", pools)
     for path, used in uses:
         if isinstance(used, str) and used.strip().lower() not in classes:
             hint = choices(used, map(printable, classes))
             yield error_at(path, f"names no class; {hint}, or one that you add under classes")
 
-    first_use: dict[str, int] = {}
+    yield from _repeated_names("slos", slos)
     for index, slo in enumerate(slos):
-        name = slo.get("name")
-        if isinstance(name, str) and (first := first_use.setdefault(name.strip(), index)) != index:
-            yield error_at(("slos", index, "name"), f"is also the name of slos[{first}]; rename one")
         budget = _section(slo.get("errorBudget"))
         if "query" in budget and (budget.get("sloth") or budget.get("pyrra")):
             message = "takes a query or IDs from Sloth and Pyrra, not both; remove one"
@@ -99,20 +121,15 @@ def conflicts(document: dict[str, object]) -> Iterator[FieldError]:
             "prometheus.url", "is needed by utilization.source: Prometheus; add the server's address"
         )
     yield from _server_conflicts(_section(document.get("prometheus")))
-    if isinstance(signals := document.get("nodeSignals"), list) and signals:
-        yield from _signal_conflicts(list(map(_section, signals)))
+    if signals := _entries(document, "nodeSignals"):
+        yield from _signal_conflicts(signals)
         if document.get("prometheus") is None:
             yield FieldError("prometheus.url", "is needed by nodeSignals; add the server's address")
 
 
 def _signal_conflicts(signals: list[dict[str, object]]) -> Iterator[FieldError]:
-    first_use: dict[str, int] = {}
+    yield from _repeated_names("nodeSignals", signals)
     for index, signal in enumerate(signals):
-        name = signal.get("name")
-        if isinstance(name, str) and (first := first_use.setdefault(name.strip(), index)) != index:
-            yield error_at(
-                ("nodeSignals", index, "name"), f"is also the name of nodeSignals[{first}]; rename one"
-            )
         if ("query" in signal) == ("preset" in signal):
             yield error_at(("nodeSignals", index), "takes one of query and preset; give exactly one")
 

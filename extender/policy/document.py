@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -100,6 +100,10 @@ class PodClass(Section):
         description="Where pods and discovered SLOs may claim it. Elsewhere `defaultClass` applies.",
     )
 
+    @property
+    def ceiling(self) -> tuple[float, float]:
+        return self.max_utilization.cpu, self.max_utilization.memory
+
 
 BUILT_IN_CLASSES = {
     "critical": PodClass(
@@ -136,12 +140,12 @@ class Utilization(Section):
 class Shortlist(Section):
     enabled: Flag = Field(
         default=True,
-        description="Of over 100 nodes, pass only the best, unless a soft rule bears on the pod.",
+        description="Of over 100 nodes, pass only the best, with those that the pod's soft rules may prefer.",
     )
     size: Count | None = Field(
         default=None,
         description="The fewest nodes in a shortlist. If absent it is 16, or the best node alone where that "
-        "node also spreads the pod's group best.",
+        "node is also the best by the scheduler's own spreading and the pod's soft rules.",
     )
 
 
@@ -169,16 +173,32 @@ def _without_empty_classes(given: object) -> object:
     return given
 
 
-class Canary(Section):
-    share: Ratio | None = Field(default=None, description="The share of workloads that get these classes.")
-    node_selector: dict[names.LabelKey, names.LabelValue] = Field(
-        default={}, description="In place of `share`: the labels of the nodes on which these classes apply."
-    )
+class ClassChanges(Section):
     classes: dict[names.ClassName, PodClass] = Field(
         default={}, description="Each is merged over the policy's class of that name."
     )
 
     _empty_class_changes_nothing = field_validator("classes", mode="before")(_without_empty_classes)
+
+    def merged_over(self, stable: dict[str, PodClass]) -> Self:
+        merged = {name: _merged(body, stable.get(name, body)) for name, body in self.classes.items()}
+        return self.model_copy(update={"classes": merged})
+
+
+class NodePool(ClassChanges):
+    name: names.Name = Field(description="What `explain` calls the pool.")
+    node_selector: dict[names.LabelKey, names.LabelValue] = Field(description="The labels of its nodes.")
+
+
+class Canary(ClassChanges):
+    share: Ratio | None = Field(default=None, description="The share of workloads that get these classes.")
+    node_selector: dict[names.LabelKey, names.LabelValue] = Field(
+        default={}, description="In place of `share`: the labels of the nodes on which these classes apply."
+    )
+    selector: Selector | None = Field(
+        default=None, description="In place of `share`: the pods that get these classes."
+    )
+    namespace: names.Namespace | None = Field(default=None, description="Limits `selector` to one namespace.")
 
 
 class Policy(Section):
@@ -199,6 +219,9 @@ class Policy(Section):
     classes: dict[names.ClassName, PodClass] = Field(
         default=BUILT_IN_CLASSES,
         description="Each is merged over the built-in class of its name, or over this policy's `standard`.",
+    )
+    node_pools: tuple[NodePool, ...] = Field(
+        default=(), description="Other classes for some nodes. The first pool that matches a node applies."
     )
     slos: tuple[Slo, ...] = Field(default=(), description="The first entry that matches a pod applies.")
     discovery: Discovery = Field(default=Discovery(), description="Adds the SLOs that teams declare.")
@@ -244,11 +267,12 @@ class Policy(Section):
     @field_validator("canary")
     @classmethod
     def _merge_canary_classes(cls, canary: Canary | None, info: ValidationInfo) -> Canary | None:
-        stable = info.data.get("classes", {})
-        if canary is None:
-            return None
-        merged = {name: _merged(body, stable.get(name, body)) for name, body in canary.classes.items()}
-        return canary.model_copy(update={"classes": merged})
+        return canary and canary.merged_over(info.data.get("classes", {}))
+
+    @field_validator("node_pools")
+    @classmethod
+    def _merge_pool_classes(cls, pools: tuple[NodePool, ...], info: ValidationInfo) -> tuple[NodePool, ...]:
+        return tuple(each.merged_over(info.data.get("classes", {})) for each in pools)
 
     @field_validator("classes")
     @classmethod

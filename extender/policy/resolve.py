@@ -4,7 +4,7 @@ import copy
 import hashlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
 from weakref import WeakValueDictionary
@@ -29,6 +29,7 @@ from extender.policy.pod_keys import (
     read_settings,
     written_in,
 )
+from extender.policy.pools import NO_POOL, Pool, class_on, pools_for
 from extender.policy.slo_index import SloIndex
 
 _NO_CLASSES: frozenset[str] = frozenset()
@@ -38,6 +39,7 @@ _NO_CLASSES: frozenset[str] = frozenset()
 class PodPolicy:
     class_name: str
     ceiling: tuple[float, float]
+    configured_ceiling: tuple[float, float]  # before calibration
     strategy: Strategy
     relax_after: float
     violation_weight: float
@@ -54,10 +56,16 @@ class PodPolicy:
     spread_strength: float = 1.0
     risk_weight: float = 1.0  # how much its work counts when its node is overloaded
     canary: bool = False
-    on_pool: "PodPolicy | None" = None  # what applies instead on the canary's nodes
+    node_pool: str = ""  # the entry of `nodePools` that has a part in these settings
+    on_pools: Mapping[Pool, "PodPolicy"] = field(default_factory=dict)  # what applies there instead
 
-    def on(self, in_pool: bool) -> "PodPolicy":
-        return self.on_pool if in_pool and self.on_pool else self
+    def on(self, pool: Pool) -> "PodPolicy":
+        return self.on_pools.get(pool, self)
+
+    @property
+    def relax_afters(self) -> list[float]:
+        """Its own, and that on each pool."""
+        return [each.relax_after for each in (self, *self.on_pools.values())]
 
     def no_higher_than(self, before: "PodPolicy") -> "PodPolicy":
         """Returns the settings of a pod that had `before` when it was bound, and has been edited since."""
@@ -68,8 +76,8 @@ class PodPolicy:
         )
         if (warm_up, (cpu, memory)) == (self.warm_up, self.estimate):
             return self
-        on_pool = self.on_pool and self.on_pool.no_higher_than(before.on(True))
-        return replace(self, warm_up=warm_up, estimate=(cpu, memory), on_pool=on_pool)
+        on_pools = {pool: each.no_higher_than(before.on(pool)) for pool, each in self.on_pools.items()}
+        return replace(self, warm_up=warm_up, estimate=(cpu, memory), on_pools=on_pools)
 
     def __hash__(self) -> int:
         # An Slo holds a dict and has no hash.
@@ -101,7 +109,7 @@ class Resolver:
         self._policy = policy
         self._namespaces = namespaces
         self._adjustments = adjustments
-        self._canary_share = (policy.canary and policy.canary.share) or 0.0
+        self._canary_selects = policy.canary and policy.canary.selector and policy.canary.selector.compile()
         self._discovered = {at: slo for at, slo in enumerate(policy.slos) if type(slo) is DiscoveredSlo}
         self._index = index or SloIndex()
         if not index:
@@ -129,11 +137,18 @@ class Resolver:
         inherited = written_in(found.labels, found.annotations, NAMESPACE_KEYS) if found else ()
         denied = denied_classes(self._policy, namespace_labels) if self.restricts_classes else _NO_CLASSES
         may_combine = len(slos) > 1 or (own and any(key in ID_KEYS for key, _ in own))
-        drawn = bool(self._canary_share) and stable_draw(f"{namespace}/{workload}") < self._canary_share
-        key = slos, namespace if may_combine else "", own, inherited, denied, drawn
+        is_canary = self._is_canary(namespace, labels, workload)
+        key = slos, namespace if may_combine else "", own, inherited, denied, is_canary
         if (settings := self._shared.get(key)) is None:
             settings = self._shared[key] = self._build(*key)
         return settings
+
+    def _is_canary(self, namespace: str, labels: Mapping[str, str], workload: str) -> bool:
+        if (canary := self._policy.canary) is None:
+            return False
+        if self._canary_selects:
+            return canary.namespace in (None, namespace) and self._canary_selects(labels)
+        return canary.share is not None and stable_draw(f"{namespace}/{workload}") < canary.share
 
     def _build(
         self,
@@ -142,7 +157,7 @@ class Resolver:
         own: Written,
         inherited: Written,
         denied: frozenset[str],
-        drawn: bool,
+        is_canary: bool,
     ) -> PodPolicy:
         policy = self._policy
         values, errors = read_settings(own, policy, denied)
@@ -160,13 +175,13 @@ class Resolver:
             # Discovery checks this too, but only after an edit of the policy or of the namespace applies.
             if slo and slo.class_name in policy.classes:
                 class_name = policy.default_class if slo.class_name in denied else slo.class_name
-        stable = self._settings(class_name, slo, values, errors, canary=False)
-        if policy.canary is None or class_name not in policy.canary.classes:
-            return stable
-        canary = self._settings(class_name, slo, values, errors, canary=True)
-        if policy.canary.node_selector:
-            return replace(stable, on_pool=canary)
-        return canary if drawn else stable
+        by_pool = {
+            pool: self._settings(
+                class_name, slo, values, errors, Pool(pool.name, pool.is_canary or is_canary)
+            )
+            for pool in (NO_POOL, *pools_for(policy, class_name))
+        }
+        return replace(by_pool.pop(NO_POOL), on_pools=by_pool)
 
     def _settings(
         self,
@@ -174,11 +189,15 @@ class Resolver:
         slo: Slo | None,
         values: Mapping[str, Any],
         errors: tuple[str, ...],
-        canary: bool,
+        pool: Pool,
     ) -> PodPolicy:
         policy, adjusted = self._policy, self._adjustments
-        pod_class = (policy.canary.classes if canary and policy.canary else policy.classes)[class_name]
-        scope, ceiling = Scope("class", class_name, canary), pod_class.max_utilization
+        canary = bool(pool.is_canary and policy.canary and class_name in policy.canary.classes)
+        pod_class, elsewhere = (class_on(policy, class_name, each) for each in (pool, Pool("", canary)))
+        scope = Scope("class", class_name, canary)
+        calibrated = adjusted.ceilings.get(scope, elsewhere.ceiling)
+        cpu, memory = map(self._calibrated, pod_class.ceiling, elsewhere.ceiling, calibrated)
+        strength = adjusted.spread_strengths.get(scope, elsewhere.spread_strength)
         scopes = {scope, Scope("slo", slo.name, canary)} if slo else {scope}
         is_switched = pod_class.strategy.packs and scopes & adjusted.switched_to_spread
         slo_cap = slo.max_pods_per_zone if slo else None
@@ -186,7 +205,8 @@ class Resolver:
         discovered = slo if isinstance(slo, DiscoveredSlo) else None
         return PodPolicy(
             class_name=class_name,
-            ceiling=adjusted.ceilings.get(scope, (ceiling.cpu, ceiling.memory)),
+            ceiling=(cpu, memory),
+            configured_ceiling=pod_class.ceiling,
             strategy=Strategy.SPREAD if is_switched else pod_class.strategy,
             relax_after=math.inf if slo and slo.is_strict else pod_class.relax_after,
             violation_weight=pod_class.violation_weight,
@@ -199,7 +219,16 @@ class Resolver:
             group="" if slo_cap else values.get(GROUP_KEY, ""),  # or a pod could step out of its SLO's cap
             slo_group=discovered.capped_with if discovered else slo.name if slo else "",
             combined_slo=discovered.name if discovered and discovered.is_combined else "",
-            spread_strength=adjusted.spread_strengths.get(scope, pod_class.spread_strength),
+            spread_strength=strength
+            if pod_class.spread_strength == elsewhere.spread_strength
+            else pod_class.spread_strength,
             risk_weight=_risk_weight(pod_class.violation_weight, bool(slo and slo.name in adjusted.at_risk)),
             canary=canary,
+            node_pool=pool.name if pod_class is not elsewhere else "",
         )
+
+    def _calibrated(self, own: float, configured: float, calibrated: float) -> float:
+        """A pool's ceiling takes the same steps as its class's, since its violations count for the class."""
+        if own == configured:
+            return calibrated
+        return min(max(own + (calibrated - configured), min(own, self._policy.calibration.ceiling.min)), 1)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from heapq import heappop, heappush
 from typing import NamedTuple, Self
 
 from extender.evaluation.demand import Demand, demand_of
@@ -136,7 +137,10 @@ class Simulator:
         The nodes are removed, or else cordoned. With `waited`, pods may relax and take the last resorts.
         It yields None between steps, so that its caller can pause.
         """
-        snapshot, pods, among = self.snapshot, list[Pod](), among.copy()
+        snapshot, among = self.snapshot, among.copy()
+        heap: list[
+            tuple[bool, int, int, str, str, Pod]
+        ] = []  # since one sort of a zone's pods holds the loop
         for row in rows:
             among[row], node = False, snapshot.table.nodes.infos[row]
             cordoned = node and node._replace(cordoned=True, taints=(*node.taints, CORDON))
@@ -144,9 +148,13 @@ class Simulator:
             for pod in snapshot.pods_on(row):
                 if pod.info.node and not pod.stays_on_its_node:
                     snapshot.remove_pod(pod)
-                    pods += [] if pod.info.terminating else [pod]
+                    if not pod.info.terminating:
+                        heappush(heap, (*_hardest_first(pod), pod))
             yield None
-        pods.sort(key=_hardest_first)
+        pods = []
+        while heap:
+            pods.append(heappop(heap)[-1])
+            yield None
         fit = partial(self.fit, now=now, among=among, waited=waited, last_resorts=waited is not None)
         while pods:
             left = []  # without their diagnoses, each of which has masks of every node
@@ -199,6 +207,6 @@ def lacks_room(pod: PodInfo, table: NodeTable) -> Mask:
     return node_resources.refuse_full(pod, table).nodes
 
 
-def _hardest_first(pod: Pod) -> tuple[bool, int, int, str]:
+def _hardest_first(pod: Pod) -> tuple[bool, int, int, str, str]:
     """Other schedulers' pods come first: no ceiling stops them from taking the room."""
-    return pod.is_evaluated, -pod.info.priority, -pod.estimate[0], pod.info.name
+    return pod.is_evaluated, -pod.info.priority, -pod.estimate[0], pod.info.name, pod.info.uid

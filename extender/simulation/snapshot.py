@@ -16,13 +16,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.policy.pools import pool_of
 from extender.state.cluster import Cluster
 from extender.state.groups import Group, counts_in_group, tally
 from extender.state.in_flight import Flight
 from extender.state.multisets import add_count
 from extender.state.node_columns import Domains, Mask
 from extender.state.node_info import NodeInfo
-from extender.state.nodes import ESTIMATED, IN_FLIGHT, pool_labels
+from extender.state.nodes import ESTIMATED, IN_FLIGHT
 from extender.state.pod_index import NO_ROW, PodIndex, PodSet
 from extender.state.pods import Expected, GroupKey, Pod, replacement_estimate
 from extender.state.samples import RESOURCES
@@ -112,12 +113,12 @@ class Snapshot:
         row = int(is_free.argmax()) if is_free.any() else len(table)
         if row == len(table):
             table = self.table = table.copy(2)
-        zone, pool = node.labels.get(policy.zone_label, ""), pool_labels(policy)
+        zone = node.labels.get(policy.zone_label, "")
         if zone and zone not in self.zone_names:
             self.zone_names.append(zone)
         table.describe(row, node)
         table.zone[row] = self.zone_names.index(zone) if zone else NO_ZONE
-        table.in_pool[row] = bool(pool) and pool.items() <= node.labels.items()
+        table.set_pool(row, pool_of(policy, node.labels))
         table.forget_sample(row)
         table.sampled_at[:, row] = now
         self._undo.append(lambda: self.table.describe(row, None))
@@ -236,16 +237,14 @@ class Snapshot:
                     add_count(cells, (part, resource, row), sign * amount)
 
     def _revise_ceiling(self, row: int, pod: Pod, sign: int) -> None:
-        table, in_pool = self.table, self.table.in_pool.item(row)
-        settings = pod.settings.on(in_pool)
+        table, pool = self.table, self.table.pool_at(row)
+        settings = pod.settings.on(pool)
         if settings.relax_after == math.inf:
             self._set("strict_pods", slice(row, row + 1), table.strict_pods[row] + sign)
         if sign > 0:
             ceilings = {settings.ceiling, tuple(table.ceiling[:, row].tolist())}
         else:
-            ceilings = {
-                each.settings.on(in_pool).ceiling for each in self.pods_on(row) if each.guards_its_node
-            }
+            ceilings = {each.settings.on(pool).ceiling for each in self.pods_on(row) if each.guards_its_node}
         self._set(
             "ceiling",
             (slice(None), row),

@@ -12,6 +12,7 @@ from extender.policy.discovered import is_self_given
 from extender.policy.document import Mode, Policy
 from extender.policy.pod_keys import NamespaceInfo
 from extender.state.autoscalers import Autoscalers
+from extender.state.hpas import Hpa
 from extender.state.lifecycle import boot_time, end_flight_if_overdue, note_progress, predates
 from extender.state.namespaces import Unadoptable, is_enabled, why_unadoptable
 from extender.state.node_info import NodeInfo
@@ -48,6 +49,7 @@ class Cluster(PodCache):
         self.zone_reservations = ZoneReservations(self.pods_by_name)
         self.predecessors = Predecessors(self._by_workload)
         self.device_classes: dict[str, str] = {}  # by name: the extended resource that it serves, if any
+        self.hpas: dict[tuple[str, str], Hpa] = {}  # by namespace and name
         self.attach_limits: dict[str, tuple[tuple[str, int], ...]] = {}  # by node
         self.listed: set[str] = (
             set()

@@ -7,6 +7,7 @@ if we placed the pod by them, and only for as long as it takes to measure it or 
 import math
 from typing import NamedTuple
 
+from extender.policy.pools import Pool
 from extender.state.lifecycle import MAX_FLIGHT_SECONDS, STUCK_SECONDS, warm_up_of
 from extender.state.pods import Pod, ReservationKind
 from extender.state.samples import CPU, MEMORY
@@ -29,9 +30,9 @@ class Flight(NamedTuple):
     in_namespace: int = 0  # on top of `load`, for the pods of its own namespace
 
 
-def flight_of(pod: Pod, resource: int, times: SampleTimes, in_pool: bool, node_size: int) -> Flight | None:
-    own_warm_up, expected = warm_up_of(pod, in_pool), pod.expected
-    warm_up = min(own_warm_up, pod.settings.on(in_pool).class_warm_up)
+def flight_of(pod: Pod, resource: int, times: SampleTimes, pool: Pool, node_size: int) -> Flight | None:
+    own_warm_up, expected = warm_up_of(pod, pool), pod.expected
+    warm_up = min(own_warm_up, pod.settings.on(pool).class_warm_up)
     own = _flight(pod, resource, times, expected.estimate[resource], own_warm_up)
     if own is None or (warm_up == own_warm_up and expected.estimate is expected.unstated_estimate):
         return own

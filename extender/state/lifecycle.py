@@ -7,6 +7,7 @@ The status is believed only for the others, and never past the present or before
 import math
 
 from extender.policy.pod_keys import WARM_UP_KEY
+from extender.policy.pools import Pool
 from extender.state.node_info import NodeInfo
 from extender.state.pod_info import PodInfo
 from extender.state.pods import Pod, Resize
@@ -99,9 +100,9 @@ def end_flight_if_overdue(pod: Pod, now: float) -> bool:
     return is_overdue
 
 
-def warm_up_of(pod: Pod, in_pool: bool) -> float:
+def warm_up_of(pod: Pod, pool: Pool) -> float:
     """A pod of negative priority is there to hold room for others, so it gets none unless it asks."""
     info = pod.info
     if info.priority < 0 and WARM_UP_KEY not in info.annotations and WARM_UP_KEY not in info.labels:
         return 0.0
-    return pod.settings.on(in_pool).warm_up
+    return pod.settings.on(pool).warm_up

@@ -10,6 +10,7 @@ import numpy as np
 
 from extender._native.wire import RowIndex
 from extender.policy.document import Policy
+from extender.policy.pools import NO_POOL, Pool, pool_of
 from extender.state.fields import Amounts
 from extender.state.in_flight import Flight, SampleTimes, flight_of
 from extender.state.multisets import Multiset, add_count, changed, file_under
@@ -30,7 +31,7 @@ class Node:
     row: int
     info: NodeInfo | None = None  # pods can name a node before it is seen, and after it is gone
     zone: int = NO_ZONE
-    in_pool: bool = False
+    pool: Pool = NO_POOL
     pods: Multiset[Pod] = ()
     in_flight: tuple[dict[Pod, Flight], dict[Pod, Flight]] = field(default_factory=lambda: ({}, {}))
     pods_per_ceiling: dict[tuple[float, float], int] = field(default_factory=dict)
@@ -44,10 +45,6 @@ class Node:
 
     def signals_over(self, fresh_since: float) -> list[SignalSample]:
         return [each for each in self.signals.values() if each.is_over and each.taken_at >= fresh_since]
-
-
-def pool_labels(policy: Policy) -> dict[str, str]:
-    return policy.canary.node_selector if policy.canary else {}
 
 
 class Nodes:
@@ -143,8 +140,8 @@ class Nodes:
             node.zone = self.table.zone[node.row] = self.topology.number_zone(
                 info.labels.get(policy.zone_label, "")
             )
-            pool = pool_labels(policy)
-            node.in_pool = self.table.in_pool[node.row] = bool(pool) and pool.items() <= info.labels.items()
+            node.pool = pool_of(policy, info.labels)
+            self.table.set_pool(node.row, node.pool)
             self.topology.add(info, node.zone)
             self.known_count += 1
 
@@ -254,7 +251,7 @@ class Nodes:
         sampled_at = self.table.sampled_at.item(resource, node.row)
         times = SampleTimes(sampled_at, node.source_time[resource], node.arrived_at[resource])
         size = node.info.allocatable[resource] if node.info else 0
-        if flight := flight_of(pod, resource, times, node.in_pool, size):
+        if flight := flight_of(pod, resource, times, node.pool, size):
             flying[pod] = flight
             self._count_flight(node, pod, resource, flight, 1)
         elif old and not flying:
@@ -297,7 +294,7 @@ class Nodes:
         if not pod.guards_its_node:
             return
         add_count(self.pods_per_weight, pod.settings.risk_weight, sign)
-        settings = pod.settings.on(node.in_pool)
+        settings = pod.settings.on(node.pool)
         if settings.relax_after == math.inf:
             table.strict_pods[row] += sign
         ceilings, ceiling = node.pods_per_ceiling, settings.ceiling

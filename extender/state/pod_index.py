@@ -86,9 +86,10 @@ class PodIndex:
         """Returns the authors whose required anti-affinity the pod may meet."""
         return set().union(*_anchored(self._repelling, pod))
 
-    def may_score(self, pod: PodInfo) -> bool:
-        """Whether the scheduler may score the pod by another pod's affinity."""
-        return bool(_anchored(self._scoring, pod))
+    def scoring_authors(self, pod: PodInfo, most: int) -> set[Author] | None:
+        """Returns those by whose affinity the scheduler may score the pod, or None if there are more."""
+        found = _anchored(self._scoring, pod)
+        return set().union(*found) if sum(map(len, found)) <= most else None
 
     def _with_label(self, namespace: _Namespace, key: str, values: frozenset[str]) -> list[Multiset[PodSet]]:
         if (by_value := namespace.by_label.get(key)) is None:

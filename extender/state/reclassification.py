@@ -16,11 +16,11 @@ from extender.policy.changes import rediscovered_namespaces, regrouped_namespace
 from extender.policy.discovered import DiscoveredSlo
 from extender.policy.document import Policy
 from extender.policy.pod_keys import NamespaceInfo, labels_of
+from extender.policy.pools import pool_selectors
 from extender.policy.resolve import Resolver
 from extender.policy.slo_index import SloIndex
 from extender.state.groups import Place, Regrouping
 from extender.state.namespaces import settings_of
-from extender.state.nodes import pool_labels
 from extender.state.pod_cache import PodCache
 from extender.state.pods import Pod, group_of
 
@@ -87,7 +87,7 @@ class Reclassification:
         reached |= relabelled.keys()
         relabelled.clear()
         regrouping.is_in_force = True
-        if (old.zone_label, pool_labels(old)) != (policy.zone_label, pool_labels(policy)):
+        if (old.zone_label, pool_selectors(old)) != (policy.zone_label, pool_selectors(policy)):
             self._outdate_nodes()
         self._outdate(None if is_edit else reached)
         if len(cluster.pods) + len(self._outdated_nodes) <= MAX_AT_ONCE:

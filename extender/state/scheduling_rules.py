@@ -15,6 +15,7 @@ from extender.state.selectors import (
     as_integer,
     read_label_selector,
     read_labels,
+    read_node_term,
     read_node_terms,
     read_strings,
 )
@@ -52,6 +53,7 @@ class PodAffinityTerm(NamedTuple):
     namespace_selector: Expressions | None = None
     match_label_keys: tuple[str, ...] = ()
     mismatch_label_keys: tuple[str, ...] = ()
+    weight: int = 1  # in the scheduler's score; negative for anti-affinity
 
     @property
     def is_in_own_namespace(self) -> bool:
@@ -77,6 +79,9 @@ class SchedulingRules:
     affinity: tuple[PodAffinityTerm, ...] = ()
     anti_affinity: tuple[PodAffinityTerm, ...] = ()
     spread: tuple[SpreadConstraint, ...] = ()  # those that filter
+    soft_spread: tuple[SpreadConstraint, ...] = ()
+    preferred_nodes: tuple[tuple[int, Expressions], ...] = ()  # with their weights
+    preferred: tuple[PodAffinityTerm, ...] = ()
     scoring_terms: tuple[PodAffinityTerm, ...] = ()  # by which the pod changes the scores of others
     has_preferences: bool = False  # about where it goes itself
 
@@ -130,22 +135,35 @@ def _parse(written: bytes, spec: Json) -> SchedulingRules:
     here, there = f"{_AFFINITY}.podAffinity", f"{_AFFINITY}.podAntiAffinity"
     required = tuple(_read_term(each, here) for each in sections(towards, REQUIRED, here))
     preferred = tuple(
-        _read_term(section(each, "podAffinityTerm", where), where)
-        for holder, where in ((towards, here), (away, there))
+        _read_term(section(each, "podAffinityTerm", where), where)._replace(
+            weight=sign * whole_number(each, "weight", where)
+        )
+        for holder, where, sign in ((towards, here, 1), (away, there, -1))
         for each in sections(holder, PREFERRED, where)
     )
-    spreads = sections(spec, "topologySpreadConstraints", _SPEC)
+    spreads, on_nodes = sections(spec, "topologySpreadConstraints", _SPEC), f"{_AFFINITY}.nodeAffinity"
     hard = tuple(_read_spread(each) for each in spreads if each.get("whenUnsatisfiable") != "ScheduleAnyway")
+    soft = tuple(_read_spread(each) for each in spreads if each.get("whenUnsatisfiable") == "ScheduleAnyway")
+    preferred_nodes = tuple(
+        (
+            whole_number(each, "weight", on_nodes),
+            read_node_term(section(each, "preference", on_nodes), on_nodes),
+        )
+        for each in sections(nodes, PREFERRED, on_nodes)
+    )
     return SchedulingRules(
         written=written,
         tolerations=tuple(map(_read_toleration, enumerate(sections(spec, "tolerations", _SPEC)))),
         node_selector=read_labels(spec, "nodeSelector", _SPEC),
-        node_affinity=read_node_terms(nodes, REQUIRED, f"{_AFFINITY}.nodeAffinity"),
+        node_affinity=read_node_terms(nodes, REQUIRED, on_nodes),
         affinity=required,
         anti_affinity=tuple(_read_term(each, there) for each in sections(away, REQUIRED, there)),
         spread=hard,
+        soft_spread=soft,
+        preferred_nodes=preferred_nodes,
+        preferred=preferred,
         scoring_terms=preferred + required,  # the scheduler scores by required affinity too
-        has_preferences=bool(preferred or nodes.get(PREFERRED)) or len(hard) < len(spreads),
+        has_preferences=bool(preferred or preferred_nodes or soft),
     )
 
 

@@ -81,11 +81,12 @@ def read_node_terms(parent: Json, key: str, where: str) -> tuple[Expressions, ..
         return ANY_NODE
     terms = sections(section(parent, key, where), "nodeSelectorTerms", f"{where}.{key}")
     where = f"{where}.{key}.nodeSelectorTerms[]"
-    return tuple(
-        _read_all(term, "matchExpressions", where) + _read_all(term, "matchFields", where)
-        or (Expression("", "", error="it has no matchExpressions and no matchFields"),)
-        for term in terms or [{}]
-    )
+    return tuple(read_node_term(term, where) for term in terms or [{}])
+
+
+def read_node_term(term: Json, where: str) -> Expressions:
+    found = _read_all(term, "matchExpressions", where) + _read_all(term, "matchFields", where)
+    return found or (Expression("", "", error="it has no matchExpressions and no matchFields"),)
 
 
 def _read_all(parent: Json, key: str, where: str) -> Expressions:

@@ -1,12 +1,14 @@
 """The columnar node table that the kernels read."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extender._native.kernels import Columns
 from extender._native.totals import Totals
+from extender.policy.pools import NO_POOL, Pool
 from extender.state.node_columns import NodeColumns
 from extender.state.node_info import PREFER_NO_SCHEDULE, NodeInfo
 from extender.state.pods import Expected, Pod
@@ -44,7 +46,7 @@ class NodeTable:
         self.ceiling = np.full((2, size), math.inf)  # the lowest among our pods there
         self.strict_pods = np.zeros(size, np.int32)  # our pods that never relax
         self.zone = np.full(size, NO_ZONE, np.int32)
-        self.in_pool = np.zeros(size, np.bool_)  # one of the canary's nodes
+        self.pool, self.pools = np.zeros(size, np.int32), [NO_POOL]  # the first indexes the second
         self.soft_tainted = np.zeros(size, np.uint8)  # has a PreferNoSchedule taint
         # Sums over the pods that have a forecast.
         self.forecast_pods = np.zeros((2, size), np.int32)
@@ -67,8 +69,20 @@ class NodeTable:
                 getattr(larger, name)[..., : len(self)] = column
         for name, column in self.others.items():
             larger.others[name] = np.pad(column, ((0, 0), (0, len(larger) - len(self))))
-        larger.nodes = self.nodes.copy(len(larger))
+        larger.nodes, larger.pools = self.nodes.copy(len(larger)), list(self.pools)
         return larger
+
+    def set_pool(self, row: int, pool: Pool) -> None:
+        if pool not in self.pools:
+            self.pools.append(pool)
+        self.pool[row] = self.pools.index(pool)
+
+    def pool_at(self, row: int) -> Pool:
+        return self.pools[self.pool.item(row)]
+
+    def ceilings_by_pool(self, ceiling_on: Callable[[Pool], tuple[float, float]]) -> NDArray[np.float64]:
+        """Returns them by resource and row."""
+        return np.array(list(map(ceiling_on, self.pools))).T[:, self.pool]
 
     def describe(self, row: int, node: NodeInfo | None) -> None:
         for column in self.others.values():

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 from typer.testing import CliRunner
@@ -57,3 +58,44 @@ def test_no_pod_is_left_once_the_spare_nodes_are_drained(cluster):
     found = CliRunner().invoke(app, ["assess", f"--kubeconfig={cluster.lab.kubeconfig}", "-o", "json"])
     spare = [name.removeprefix(f"{cluster.namespace}-") for name in json.loads(found.stdout)["spareNodes"]]
     assert (len(spare), drain(cluster, spare)) == (3, 0)
+
+
+def test_doctor_and_what_if_say_how_many_of_an_hpas_replicas_a_cap_would_leave_waiting(cluster):
+    cluster.add_nodes(a1=5, b1=5, c1=5)
+    cluster.deploy("web", 3, cpu="10m", labels={CAP: "2"})
+    cluster.wait_for_rollout("web")
+    spec = {
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+        "maxReplicas": 12,
+    }
+    path = f"/apis/autoscaling/v2/namespaces/{cluster.namespace}/horizontalpodautoscalers"
+    cluster.api.request("POST", path, {"metadata": {"name": "scaler"}, "spec": spec})
+
+    def caps():
+        findings = json.loads(cluster.command("doctor", "-o", "json").stdout)["findings"]
+        return next((each["result"], each["message"]) for each in findings if each["check"] == "caps")
+
+    wait_for(lambda: caps()[0] == "warn", "the warning")
+    assert (
+        "scaler may bring its group to 12 pods, but a cap of 2 in 3 zones admits 6, so 6 would" in caps()[1]
+    )
+    assert "in 2 zones admits 4, so 8 would wait" in cluster.command("what-if", "--lose-zone=c").stdout
+    cluster.api.request("PATCH", f"{path}/scaler", {"spec": {"maxReplicas": 6}})
+    wait_for(lambda: caps()[0] == "ok", "the warning to end")
+    assert "would wait" not in cluster.command("what-if", "--policy=-", stdin="mode: Enforce").stdout
+
+
+def test_a_gpu_node_at_85_percent_takes_pods_under_its_pools_ceiling_and_explain_names_the_pool(cluster):
+    classes = {"standard": {"maxUtilization": {"cpu": "95%"}}}
+    cluster.set_policy(nodePools=[{"name": "gpu", "nodeSelector": {"pool": "gpu"}, "classes": classes}])
+    cluster.add_node("a-gpu", 85, labels={"pool": "gpu"})
+    cluster.add_nodes(a1=82)
+    standard = {"labels": {CLASS: "standard"}}
+    assert cluster.place("train", cpu="100m", **standard) == "a-gpu"
+    cluster.refuse("large", cpu="600m", **standard)
+
+    def explained(name):
+        return cluster.command("explain", name, "-n", cluster.namespace).stdout
+
+    assert re.search(r"node pool +gpu\n.*ceiling +cpu 95%", explained("train"), re.DOTALL)
+    assert re.search(r"a-gpu +a +gpu +cpu ", explained("large"))

@@ -52,7 +52,7 @@ def test_replicas_without_a_cap_still_spread_over_zones(cluster):
 @pytest.mark.core
 def test_soft_rules_outweigh_a_cooler_node(cluster):
     # Many cooler nodes, so that a shortlist by load would leave the wanted one out.
-    cool = [f"a{index}" for index in range(24)]
+    cool = [f"a{index}" for index in range(104)]
     for node in cool:
         cluster.add_node(node, 10, labels={"rack": "cool"})
     cluster.add_node("a-warm", 50, labels={"rack": "warm"})

@@ -8,6 +8,7 @@ from extender.inspection.rpc.refusals import RpcError
 from extender.inspection.rpc.what_if import WhatIf
 from extender.runtime import Clock
 from extender.state.fields import Malformed
+from extender.state.hpas import read_hpa
 from extender.state.profiles import Hour, hour_of
 from extender.state.samples import CPU
 from tests.controllers.rebalancing.scene import Scene
@@ -137,3 +138,16 @@ async def test_a_node_with_no_sample_is_a_gap():
 async def test_a_bad_question_is_named(question, words):
     with pytest.raises((RpcError, Malformed), match=words):
         await ask(Scene(a1=5), **question)
+
+
+async def test_the_hpas_of_one_capped_group_are_added_up_and_a_share_grows_with_them():
+    scene = Scene("slos: [{name: shop, maxPodsPerZone: 4}]", a1=5, b1=5)
+    for app in ("web", "api"):
+        scene.run(app, 1, "a1", "b1")
+        spec = {"scaleTargetRef": {"kind": "Deployment", "name": app}, "maxReplicas": 5}
+        scene.cluster.hpas["default", app] = read_hpa(
+            {"metadata": {"namespace": "default", "name": app}, "spec": spec}
+        )
+    (short,) = (await ask(scene, policy=b"slos: [{name: shop, maxPodsPerZone: 4}]")).hpas_over_caps
+    assert (short.pods, short.max_pods_per_zone, short.zones) == (10, 4, 2)
+    assert not (await ask(scene, policy=b"slos: [{name: shop, maxPodsPerZone: 50%}]")).hpas_over_caps

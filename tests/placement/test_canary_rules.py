@@ -45,3 +45,18 @@ def test_a_pool_with_another_strategy_gets_its_share_of_pods_and_each_side_follo
     chosen = Counter((each.node, each.canary) for each in (world.bind() for _ in range(200)))
     assert chosen.keys() == {("trial-warm", True), ("other0", False)}
     assert 35 <= chosen["trial-warm", True] <= 65
+
+
+def test_a_selector_chooses_the_canarys_pods_in_its_namespace_or_in_all():
+    pods = [
+        pod("p", namespace=where, labels={"app": app}) for where in ("shop", "bank") for app in ("pay", "web")
+    ]
+    for limit, chosen in (
+        ({}, [True, False, True, False]),
+        ({"namespace": "shop"}, [True, False, False, False]),
+    ):
+        cluster = Looped(
+            canary={"selector": {"matchLabels": {"app": "pay"}}, "classes": PACKED, **limit}
+        ).cluster
+        settings = [cluster.describe(each).settings for each in pods]
+        assert [each.canary for each in settings] == [each.strategy.packs for each in settings] == chosen

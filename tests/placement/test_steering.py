@@ -129,31 +129,60 @@ def test_a_shortlist_of_one_is_counted_as_the_pods_likely_place():
     assert world.cluster.pods["p"].reservation.node == "n0"
 
 
+def preferring(kind, *terms, weight=1):
+    return {"affinity": {kind: {PREFERRED: [{"weight": weight, "podAffinityTerm": each} for each in terms]}}}
+
+
+def spread_over(key):
+    rule = {"whenUnsatisfiable": "ScheduleAnyway", "maxSkew": 1, "topologyKey": key}
+    return {"topologySpreadConstraints": [NEAR_WEB | rule]}
+
+
+def on_node(name):
+    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [name]}]}
+    return {"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": term}]}}}
+
+
 @pytest.mark.parametrize(
-    "spec",
+    ("spec", "wanted"),
     [
-        {"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": {}}]}}},
-        {"affinity": {"podAffinity": {PREFERRED: [{"weight": 1, "podAffinityTerm": NEAR_WEB}]}}},
-        {"affinity": {"podAntiAffinity": {PREFERRED: [{"weight": 1, "podAffinityTerm": NEAR_WEB}]}}},
-        {"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway", "maxSkew": 1}]},
-        {"claim": "unbound"},
+        (on_node("n70"), ["n70", "n119"]),
+        (preferring("podAffinity", NEAR_WEB), ["n100", "n119"]),
+        (spread_over("topology.kubernetes.io/zone"), ["n119"]),
+        (on_node("n0"), None),
+        (preferring("podAntiAffinity", NEAR_WEB), None),
+        (spread_over("kubernetes.io/hostname"), None),
     ],
 )
-def test_a_pod_with_a_soft_rule_gets_every_node(spec):
+def test_the_best_node_is_passed_alone_unless_a_soft_rule_prefers_another(spec, wanted):
     world = large_world()
-    world.claim("unbound")
-    assert listed(world, world.put(pod("p", **spec))) is None
+    world.put(pod("web", nodeName="n100", labels={"app": "web"}))
+    found = listed(world, world.put(pod("p", **REPLICA, **spec)))
+    assert found == ([*world.names[:16], *wanted] if wanted else ["n0"])
 
 
 def test_a_running_pods_affinity_counts_for_the_pods_that_it_selects_while_it_runs():
     world = large_world()
-    affinity = {"podAffinity": {PREFERRED: [{"weight": 1, "podAffinityTerm": NEAR_WEB}]}}
-    world.put(pod("cache", nodeName="n100", affinity=affinity))
-    web, other = (world.put(pod(app, labels={"app": app})) for app in ("web", "other"))
-    assert listed(world, web) is None
-    assert listed(world, other)
+    world.put(pod("cache", nodeName="n100", **preferring("podAffinity", NEAR_WEB)))
+    web, other = (world.put(pod(app, labels={"app": app}, **REPLICA)) for app in ("web", "other"))
+    assert "n100" in listed(world, web)
+    assert "n100" not in listed(world, other)
     world.remove("cache")
-    assert listed(world, web)
+    assert "n100" not in listed(world, web)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        preferring("podAffinity", *[NEAR_WEB] * 17),
+        preferring("podAffinity", NEAR_WEB | {"namespaceSelector": {}}),
+        {"claim": "unbound"},
+    ],
+)
+def test_a_pod_whose_scores_cannot_be_known_quickly_gets_every_node(spec):
+    world = large_world()
+    world.claim("unbound")
+    assert listed(world, world.put(pod("p", **spec))) is None
 
 
 @pytest.mark.parametrize("policy", ["shortlist: {enabled: false}", "mode: Audit"])

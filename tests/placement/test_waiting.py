@@ -94,3 +94,13 @@ def test_a_first_refusal_dated_in_the_future_counts_from_now():
     assert world.placer.waiting.waiters["p"].first_refused_at == world.now
     world.advance(300)
     assert world.passing(info) == ["n0"]
+
+
+def test_a_pod_that_the_scheduler_retries_by_itself_leaves_new_room_to_a_higher_priority():
+    world = hot_world(1)
+    low = refused(world, cpu="400m")
+    assert world.passing(world.put(pod("high", cpu="400m", priority=1000))) == []
+    world.sample("n0", 0.65)
+    assert world.passing(low) == []
+    assert [world.placer.waiting.should_wake("high", world.now) for _ in range(2)] == [True, False]
+    assert world.place(world.cluster.pods["high"].info) == "n0"

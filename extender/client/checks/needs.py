@@ -47,6 +47,7 @@ def _of_extender(deployment: Json, status: GetStatusResponse | None) -> Iterator
     for resource in ("storageclasses", "csinodes", "csidrivers"):
         yield NeededRight("see where volumes can go", "list watch", f"{resource}.storage.k8s.io")
     yield NeededRight("see which resources devices serve", "list watch", "deviceclasses.resource.k8s.io")
+    yield NeededRight("compare caps with HPAs", "list watch", "horizontalpodautoscalers.autoscaling")
     yield NeededRight("bind pods", "create", "pods/binding")
     yield NeededRight("wake refused pods", "get patch", "pods")
     yield NeededRight("write Events", "create", "events")

@@ -44,7 +44,7 @@ class HotNodeDetector(Controller):
         for row in np.flatnonzero(load.is_over(now).any(axis=0)).tolist():
             node, (cpu, memory) = nodes.at(row), shares[:, row].tolist()
             for settings in (
-                pod.settings.on(node.in_pool) for pod in node.pods if pod.is_evaluated and pod.info.node
+                pod.settings.on(node.pool) for pod in node.pods if pod.is_evaluated and pod.info.node
             ):
                 if cpu > settings.ceiling[0] or memory > settings.ceiling[1]:
                     exposed[node.name, settings.class_name] += 1

@@ -91,7 +91,7 @@ class Waker(Controller):
         waiter, pod = self._placer.waiting.waiters.get(uid), self._placer.cluster.pods.get(uid)
         if waiter is None or pod is None or waiter.first_refused_at is None or waiter.recorded:
             return {}
-        is_needed = pod.info.first_refused_at is None and pod.settings.relax_after < math.inf
+        is_needed = pod.info.first_refused_at is None and min(pod.settings.relax_afters) < math.inf
         return {FIRST_REFUSED_AT: format_time(waiter.first_refused_at, "milliseconds")} if is_needed else {}
 
     async def _annotate(self, pod: PodInfo, annotations: dict[str, str]) -> bool:

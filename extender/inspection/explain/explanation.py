@@ -19,6 +19,7 @@ from extender.inspection.explain.survey import Loads, Survey
 from extender.placement.placer import Placer
 from extender.placement.preemption_attempts import awaits_victims
 from extender.policy.discovered import source_of
+from extender.policy.pools import NO_POOL, Pool
 from extender.policy.suggest import nearest
 from extender.simulation.tolerations import seconds_allowed
 from extender.state.fields import sections
@@ -64,7 +65,8 @@ class Explanation:
         for _, row, node in sorted((node.name, row, node) for row, node in enumerate(nodes) if node):
             self._screening.add(row, node)
             yield
-        response.settings.CopyFrom(_settings_of(pod))
+        own_node = self._cluster.nodes.get(info.node)
+        response.settings.CopyFrom(_settings_of(pod, own_node.pool if own_node else NO_POOL))
         if subject.info.node:
             self._explain_bound(pod, now)
         else:
@@ -98,6 +100,7 @@ class Explanation:
             response.warnings.add(text=f"There is no node named {name}.")
             return
         response.node.zone = node.info.labels.get(self._cluster.policy.zone_label, "")
+        response.node.node_pool = response.settings.node_pool
         # An onlooker of no size, so that the node's totals include the pod once.
         onlooker = self._cluster.describe(pod.info._replace(uid=""))
         onlooker.expected, onlooker.profile_key = Expected((0, 0), (0, 0)), None
@@ -233,8 +236,8 @@ class Explanation:
         )
 
 
-def _settings_of(pod: Pod) -> pb.PodSettings:
-    settings = pod.settings
+def _settings_of(pod: Pod, pool: Pool) -> pb.PodSettings:
+    settings = pod.settings.on(pool)
     return pb.PodSettings(
         scheduler_name=pod.info.scheduler,
         class_name=settings.class_name,
@@ -242,6 +245,7 @@ def _settings_of(pod: Pod) -> pb.PodSettings:
         slo_source=source_of(settings.slo) if settings.slo else "",
         strategy=settings.strategy.value,
         canary=settings.canary,
+        node_pool=settings.node_pool,
         ceiling=Percents(
             **{
                 name: round(100 * each, 2)

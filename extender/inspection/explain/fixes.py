@@ -205,7 +205,9 @@ def _fix_ceiling(name: str, index: int, survey: Survey) -> Iterator[str]:
         elif total <= 100:
             classes = {pod.settings.class_name} | survey.classes_below(name, resource, total / 100)
             keys = " and ".join(f"classes.{each}.maxUtilization.{word}" for each in sorted(classes))
-            yield f"Raise {keys} in the policy to {math.ceil(total - 1e-6)}%."
+            pool = survey.settings_on(name).node_pool
+            where = f"the policy's node pool {pool}" if pool else "the policy"
+            yield f"Raise {keys} in {where} to {math.ceil(total - 1e-6)}%."
 
 
 def _stage(pod: Pod) -> str:

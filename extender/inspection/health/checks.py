@@ -4,7 +4,14 @@ import math
 from collections.abc import Iterator
 
 from extender import __version__
-from extender._proto.status_pb2 import FailedController, GetStatusResponse, NodeStatus, SloStatus, TightCap
+from extender._proto.status_pb2 import (
+    FailedController,
+    GetStatusResponse,
+    HpaOverCap,
+    NodeStatus,
+    SloStatus,
+    TightCap,
+)
 from extender.inspection.health.finding import Finding, Result, problems_or_ok
 from extender.placement.caps import GROUP_HINT
 from extender.policy.autoscaler import AutoscalerKind, describe_found
@@ -66,6 +73,9 @@ def check_running(status: GetStatusResponse) -> Iterator[Finding]:
 
 def _cap_problems(status: GetStatusResponse) -> Iterator[Finding]:
     yield from map(_tight, status.tight_caps)
+    for each in status.hpas_over_caps:
+        fix = f"{_cap_fix(each.pods, each.zones)} Or lower maxReplicas."
+        yield Finding("caps", Result.WARN, describe_hpa_over_cap(each), fix)
     if alone := status.pods_alone_under_cap:
         message = (
             f"A zone cap cannot bind, since each of these is the only pod of its group: {listed(alone)}."
@@ -207,7 +217,17 @@ def _tight(cap: TightCap) -> Finding:
     )
     if not cap.zones:
         return Finding("caps", Result.FAIL, message, "Give the nodes zone labels, or remove the cap.")
-    fix = (
-        f"Raise the cap to {math.ceil(cap.pods / cap.zones)}, or to a share of {math.ceil(100 / cap.zones)}%."
+    return Finding("caps", Result.FAIL, message, _cap_fix(cap.pods, cap.zones))
+
+
+def _cap_fix(pods: int, zones: int) -> str:
+    return f"Raise the cap to {math.ceil(pods / zones)}, or to a share of {math.ceil(100 / zones)}%."
+
+
+def describe_hpa_over_cap(hpa: HpaOverCap) -> str:
+    room = hpa.max_pods_per_zone * hpa.zones
+    return (
+        f"The HPA {hpa.namespace}/{hpa.name} may bring its group to {counted(hpa.pods, 'pod')}, but a cap of "
+        f"{hpa.max_pods_per_zone} in {counted(hpa.zones, 'zone')} admits {room:,}, "
+        f"so {hpa.pods - room:,} would wait."
     )
-    return Finding("caps", Result.FAIL, message, fix)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from extender._proto import what_if_pb2 as pb
 from extender.controllers.rebalancing.rules.disruption_budgets import DisruptionBudgets
 from extender.inspection.rpc.refusals import RpcError
+from extender.planning.hpa_caps import hpas_over_caps
 from extender.planning.other_policy import copy_cluster
 from extender.planning.rehearsal import Rehearsal
 from extender.policy.load import PolicyError, load_policy
@@ -52,6 +53,9 @@ class WhatIf:
                 placements = rehearsal.place_again(pods)
             await finish(_fill_pods(response, rehearsal, placements))
             await finish(_fill_nodes(response, rehearsal, before))
+            async for short in paced(hpas_over_caps(rehearsal.simulator)):
+                if short and len(response.hpas_over_caps) < MAX_ENTRIES:
+                    response.hpas_over_caps.add(**short._asdict())
             return response
 
     async def _under(self, text: bytes) -> Cluster:

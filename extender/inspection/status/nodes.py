@@ -47,7 +47,7 @@ def fill_nodes(response: pb.GetStatusResponse, cluster: Cluster, now: float) -> 
             name=name, zone=zone, ready=info.ready, cordoned=info.cordoned, pods=len(node.pods)
         )
         if all(info.allocatable):
-            headroom = _fill_loads(status, table, node.row, default.on(node.in_pool).ceiling)
+            headroom = _fill_loads(status, table, node.row, default.on(node.pool).ceiling)
             age = now - min(table.sampled_at[:, node.row].tolist())
             if age < math.inf:
                 status.sample_age_seconds = round(max(age, 0), 1)

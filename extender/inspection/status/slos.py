@@ -8,8 +8,10 @@ from extender.controllers.protection.rules.budgets import SloStatus
 from extender.controllers.tuning.rules.switches import Switch
 from extender.inspection.rpc.messages import timestamp
 from extender.placement.caps import is_alone_under_its_cap
+from extender.planning.hpa_caps import hpas_over_caps
 from extender.policy.discovered import source_of
 from extender.policy.document import BurnRate, Slo
+from extender.simulation.simulator import Simulator
 from extender.state.cluster import Cluster
 from extender.state.pods import GroupKey, Pod
 from extender.state.signals import Signal
@@ -45,6 +47,10 @@ def fill_slos(
         if len(names) > 1 or not kind:
             response.pods_alone_under_cap.extend(sorted(f"{namespace}/{name}" for name in names.values()))
     del response.pods_alone_under_cap[MAX_TIGHT_CAPS:]
+    for short in hpas_over_caps(Simulator(cluster)):
+        if short and len(response.hpas_over_caps) < MAX_TIGHT_CAPS:
+            response.hpas_over_caps.add(**short._asdict())
+        yield
     reasons: dict[str, list[str]] = {}
     for switch, reason in switches.items():
         if switch.scope.kind == "slo":

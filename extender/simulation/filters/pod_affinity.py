@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from extender.simulation.diagnosis import Filter, Refusal, Unknown
-from extender.simulation.filters.label_keys import with_label_keys
+from extender.simulation.pod_terms import is_met, pods_meeting, term_for
 from extender.simulation.snapshot import Snapshot, by_domain
 from extender.state.pod_index import NO_ROW, PodSet
 from extender.state.pod_info import PodInfo
@@ -14,7 +14,7 @@ from extender.state.selectors import matches
 def check(pod: PodInfo, snapshot: Snapshot) -> Iterator[Refusal | Unknown]:
     rules = pod.template.rules
     attracting, repelling = (
-        [_for(pod, term) for term in terms] for terms in (rules.affinity, rules.anti_affinity)
+        [term_for(pod, term) for term in terms] for terms in (rules.affinity, rules.anti_affinity)
     )
     knows_namespaces = "namespaces" in snapshot.cluster.listed
     if not knows_namespaces and any(each.namespace_selector for each in attracting + repelling):
@@ -23,7 +23,7 @@ def check(pod: PodInfo, snapshot: Snapshot) -> Iterator[Refusal | Unknown]:
     if attracting:
         yield from _check_affinity(pod, attracting, snapshot)
     for term in dict.fromkeys(repelling):
-        yield _refuse_near(_matching(pod.namespace, [term], snapshot), term.topology_key, snapshot)
+        yield _refuse_near(pods_meeting(pod.namespace, [term], snapshot), term.topology_key, snapshot)
     others: dict[str, list[PodSet]] = {}
     for index in snapshot.indexes:
         for author in index.may_repel(pod):
@@ -32,7 +32,7 @@ def check(pod: PodInfo, snapshot: Snapshot) -> Iterator[Refusal | Unknown]:
             for term in author[1].anti_affinity if placed else ():
                 if term.namespace_selector and not knows_namespaces and matches(term.selector, pod.labels):
                     yield Unknown.NAMESPACES
-                elif snapshot.table.nodes.has_label(term.topology_key) and _is_met(
+                elif snapshot.table.nodes.has_label(term.topology_key) and is_met(
                     term, author[0], pod, snapshot
                 ):
                     keys.add(term.topology_key)
@@ -44,12 +44,12 @@ def check(pod: PodInfo, snapshot: Snapshot) -> Iterator[Refusal | Unknown]:
 
 def _check_affinity(pod: PodInfo, terms: list[PodAffinityTerm], snapshot: Snapshot) -> Iterator[Refusal]:
     """Only a pod that meets all of the terms counts for any of them."""
-    by_row = snapshot.count(_matching(pod.namespace, terms, snapshot))
+    by_row = snapshot.count(pods_meeting(pod.namespace, terms, snapshot))
     columns = {term.topology_key: snapshot.table.nodes.label(term.topology_key) for term in terms}
     counts = {key: by_domain(column, by_row) for key, column in columns.items()}
     # The first of a group of pods that attract each other has to go somewhere.
     is_first = not any(each.any() for each in counts.values()) and all(
-        _is_met(term, pod.namespace, pod, snapshot) for term in terms
+        is_met(term, pod.namespace, pod, snapshot) for term in terms
     )
     for key, column in columns.items():
         is_refused = column.of_row == 0 if is_first else (counts[key] == 0)[column.of_row]
@@ -61,31 +61,3 @@ def _refuse_near(pod_sets: Iterable[PodSet], key: str, snapshot: Snapshot) -> Re
     return Refusal.of(
         Filter.POD_ANTI_AFFINITY, (by_domain(column, snapshot.count(pod_sets)) > 0)[column.of_row], key
     )
-
-
-def _for(pod: PodInfo, term: PodAffinityTerm) -> PodAffinityTerm:
-    """The API server does the same when it creates the pod, so this matters for a manifest."""
-    selector = with_label_keys(term.selector, pod.labels, term.match_label_keys)
-    return term._replace(selector=with_label_keys(selector, pod.labels, term.mismatch_label_keys, "NotIn"))
-
-
-def _matching(own: str, terms: list[PodAffinityTerm], snapshot: Snapshot) -> Iterator[PodSet]:
-    if any(term.selector is None for term in terms):
-        return
-    selector = tuple(each for term in terms for each in term.selector or ())
-    for index in snapshot.indexes:
-        is_wide = terms[0].namespace_selector is not None
-        for namespace in index.namespaces if is_wide else terms[0].namespaces or [own]:
-            if all(_covers(term, own, namespace, snapshot) for term in terms):
-                yield from index.matching(namespace, selector)
-
-
-def _is_met(term: PodAffinityTerm, own: str, pod: PodInfo, snapshot: Snapshot) -> bool:
-    return _covers(term, own, pod.namespace, snapshot) and matches(term.selector, pod.labels)
-
-
-def _covers(term: PodAffinityTerm, own: str, namespace: str, snapshot: Snapshot) -> bool:
-    if term.is_in_own_namespace:
-        return namespace == own
-    found = snapshot.cluster.namespaces.get(namespace)
-    return namespace in term.namespaces or matches(term.namespace_selector, found.labels if found else {})

@@ -21,6 +21,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     verbs: [list, watch]
+  # To compare each zone cap with the replicas that an HPA may reach.
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
   # To find the node autoscalers, and the nodes that Karpenter wants to replace.
   - apiGroups: [karpenter.sh]
     resources: [nodepools, nodeclaims]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from extender.controllers.autoscaling.rules.overhead import Overhead, Pair, total
+from extender.policy.pools import Pool
 from extender.state.fields import Amounts
 from extender.state.pods import Pod, replacement_estimate
 
@@ -26,8 +27,8 @@ class Swap(NamedTuple):
     replaced: Pair
 
     @classmethod
-    def of(cls, pods: list[Pod], replaced: Amounts) -> "Swap":
-        ceilings = [pod.settings.ceiling for pod in pods if pod.is_evaluated]
+    def of(cls, pods: list[Pod], replaced: Amounts, pool: Pool) -> "Swap":
+        ceilings = [pod.settings.on(pool).ceiling for pod in pods if pod.is_evaluated]
         return cls(
             total([pod.info.request for pod in pods]),
             total([replacement_estimate(pod) for pod in pods]),

@@ -102,5 +102,7 @@ class Drains:
         size = table.allocatable[:, rows].T
         takes = table.requested[:, rows].T + np.sum([pod.info.request for pod in pods], axis=0) <= size
         load = table.measured[:, rows].T + np.sum([replacement_estimate(pod) for pod in pods], axis=0)
-        is_over = load > size * strictest.settings.ceiling
+        is_over = (
+            load > size * table.ceilings_by_pool(lambda pool: strictest.settings.on(pool).ceiling).T[rows]
+        )
         return Stranded(strictest, "ceiling") if (takes.all(axis=1) & is_over.any(axis=1)).any() else None

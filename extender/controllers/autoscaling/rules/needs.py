@@ -18,6 +18,7 @@ from extender.evaluation.evaluator import passing
 from extender.evaluation.evidence import GUESS_SECONDS
 from extender.placement.waiting import WaitingPods
 from extender.policy.autoscaler import AutoscalerKind
+from extender.policy.pools import Pool
 from extender.simulation.diagnosis import rows_in
 from extender.simulation.simulator import Simulator
 from extender.state.cluster import Cluster
@@ -65,6 +66,7 @@ class Need:
     attempt: Attempt
     kind: AutoscalerKind
     node: NodeInfo  # as it was simulated
+    pool: Pool
     overhead: Overhead
     constraints: Json
     where: list[Json]  # those of them that name domains
@@ -101,7 +103,7 @@ class Need:
         return sum((Counter(dict(pod.info.template.other_requests)) for pod in self.pods), Counter[str]())
 
     def _allocatable(self) -> Pair:
-        ceiling = np.min([pod.settings.ceiling for pod in self.pods], axis=0)
+        ceiling = np.min([pod.settings.on(self.pool).ceiling for pod in self.pods], axis=0)
         return self.overhead.allocatable_for(total([replacement_estimate(pod) for pod in self.pods]), ceiling)
 
 
@@ -164,7 +166,7 @@ def idle_for_an_estimate(cluster: Cluster, pod: Pod, now: float) -> Pod | None:
     """Returns a pod of the same team with an unproven estimate, on a half empty node that refuses it."""
     found = Simulator(cluster).fit(pod, now, last_resorts=False)
     rows = found.rows[found.verdicts == Verdict.CEILING]
-    is_busy = np.divide(pod.settings.ceiling, 2) <= cluster.node_load.shares(now)[:, rows].T
+    is_busy = found.evaluator.own_ceilings(rows).T / 2 <= cluster.node_load.shares(now)[:, rows].T
     residents = (each for row in rows[~is_busy.any(axis=1)].tolist() for each in cluster.nodes.pods_at(row))
     teammates = (each for each in residents if each.info.namespace == pod.info.namespace)
     return next((each for each in teammates if is_unproven(cluster, each, now)), None)

@@ -12,6 +12,7 @@ from extender.controllers.autoscaling.rules.needs import Attempt, Need, Queue, Q
 from extender.controllers.autoscaling.rules.overhead import Overhead, overhead_of, total
 from extender.evaluation.demand import Verdict
 from extender.policy.autoscaler import AutoscalerKind
+from extender.policy.pools import pool_of
 from extender.simulation.diagnosis import Unknown
 from extender.simulation.simulator import Simulator
 from extender.state.autoscalers import NODE_POOL_LABEL
@@ -86,7 +87,10 @@ class NewNodes:
         admitted = Simulator(cluster).admits(read_rules(queue.constraints))
         domains, tried = SpreadDomains(cluster, pod, queue.key.topology_keys, admitted, like), []
         for domain in domains.candidates:
-            need = Need(queue.key, attempt, kind, self._like(like, domain), overhead, {}, [])
+            node = self._like(like, domain)
+            need = Need(
+                queue.key, attempt, kind, node, pool_of(cluster.policy, node.labels), overhead, {}, []
+            )
             with self._snapshot.trial():
                 left = list(queue.pods if len(domains.candidates) > 1 else [pod])
                 yield from self._fill(left, {self._add(need.node, overhead): need})
@@ -125,7 +129,8 @@ class NewNodes:
         for size in sizes.T[np.argsort(-counts, kind="stable")][:_NODES_COMPARED]:
             alike = rows[(size == nodes.table.allocatable[:, rows].T).all(axis=1)][:_NODES_COMPARED].tolist()
             overhead = overhead_of(self._cluster, [nodes.at(row) for row in alike])
-            share = (overhead.allocatable_for(load, pod.settings.ceiling) / np.maximum(size, 1)).max()
+            ceiling = pod.settings.on(nodes.at(alike[0]).pool).ceiling
+            share = (overhead.allocatable_for(load, ceiling) / np.maximum(size, 1)).max()
             found.append((share, nodes.table.nodes.at(alike[0]), overhead))
         enough = [each for each in found if each[0] <= 1] or [min(found, key=lambda each: each[0])]
         return enough[turn % len(enough)][1:]

@@ -118,7 +118,8 @@ class Request:
         table, pod, rows = cluster.nodes.table, self.need.pod, [node.row for node in new]
         size = table.allocatable[:, rows].T
         is_full = (table.requested[:, rows].T + pod.info.request > size) | (
-            table.estimated[:, rows].T + pod.estimate > size * pod.settings.ceiling
+            table.estimated[:, rows].T + pod.estimate
+            > size * [pod.settings.on(node.pool).ceiling for node in new]
         )
         were_taken = (is_full.any(axis=1) & (table.workload_pods[rows] > 0)).all()
         return ScaleUpOutcome.TAKEN if were_taken else ScaleUpOutcome.UNUSED

@@ -138,9 +138,12 @@ class ScaleDown:
         for pod, _, diagnosis in drains.left:
             if pod.is_evaluated and Verdict.ZONE_CAP in diagnosis.evaluator.demand.zone_verdicts:
                 return f"its replacement could be in a zone where {_name(pod)} is at its zone cap"
-        whole, overhead = Swap.of(drains.pods_on(node), info.allocatable), overhead_of(self._cluster, [node])
+        whole, overhead = (
+            Swap.of(drains.pods_on(node), info.allocatable, node.pool),
+            overhead_of(self._cluster, [node]),
+        )
         together = whole.plus(self._unkept) if self._unkept else whole
-        swaps = Swap.of([each.pod for each in drains.left], info.allocatable), whole, together
+        swaps = Swap.of([each.pod for each in drains.left], info.allocatable, node.pool), whole, together
         if any(
             each.breaks_ceiling(overhead, set(self._launched))
             for each in swaps[: 2 if whole.is_padded() else 3]

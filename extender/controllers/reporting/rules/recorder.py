@@ -124,7 +124,7 @@ class Recorder:
         rows, is_measured = self.ledger.periods[key].rows, not math.isnan(cpu + memory)
         for pod in node.pods:
             if pod.is_evaluated and pod.info.node:
-                counts, ceiling = rows[owner_of(pod)], pod.settings.on(node.in_pool).ceiling
+                counts, ceiling = rows[owner_of(pod)], pod.settings.on(node.pool).ceiling
                 if cpu > ceiling[CPU] + TOLERANCE or memory > ceiling[MEMORY] + TOLERANCE:
                     counts.pod_seconds += seconds
                     counts.hot_pod_seconds += seconds

@@ -8,7 +8,6 @@ from extender.controllers.tuning.rules.scopes import (
     WINDOWS_OF_CAUTION,
     Attainments,
     TuningChange,
-    ceiling_of,
     scope_class,
     title,
 )
@@ -27,7 +26,7 @@ class Knobs(NamedTuple):
 
     @classmethod
     def of(cls, pod_class: PodClass) -> "Knobs":
-        return cls(*ceiling_of(pod_class), pod_class.spread_strength)
+        return cls(*pod_class.ceiling, pod_class.spread_strength)
 
     def __str__(self) -> str:
         ceiling = f"{percent(self.cpu)} cpu, {percent(self.memory)} memory"

@@ -50,20 +50,17 @@ def find_contention(cluster: Cluster, now: float) -> Iterator[Contention | None]
     None marks a place to pause.
     """
     nodes, fresh_since = cluster.nodes, cluster.node_load.fresh_since(now)
-    ceilings = {
-        name: (each.max_utilization.cpu, each.max_utilization.memory)
-        for name, each in cluster.policy.classes.items()
-    }
+    policy = cluster.policy
+    holders = filter(None, (policy, policy.canary, *policy.node_pools))
+    ceilings = [each.ceiling for holder in holders for each in holder.classes.values()]
     shares = np.nan_to_num(cluster.node_load.shares(now)).T
-    is_hot = (shares > np.min(list(ceilings.values()), axis=0)).any(axis=1) | (
-        nodes.table.signal_over_at >= fresh_since
-    )
+    is_hot = (shares > np.min(ceilings, axis=0)).any(axis=1) | (nodes.table.signal_over_at >= fresh_since)
     for node in [nodes.at(row) for row in np.flatnonzero(is_hot).tolist()]:
         signals = node.signals_over(fresh_since)
         for pod in [
             pod for pod in node.pods if pod.settings.slo and pod.info.node and not pod.info.terminating
         ]:
-            excess = shares[node.row] - ceilings.get(pod.settings.class_name, pod.settings.ceiling)
+            excess = shares[node.row] - pod.settings.on(node.pool).configured_ceiling
             if excess.max() > TOLERANCE or signals:
                 yield Contention(
                     node, int(excess.argmax()) if excess.max() > TOLERANCE else signals[0].resource, pod

@@ -42,7 +42,7 @@ class Loop:
         if self.log.of(pod.info.uid):  # the scheduler repeated a bind that was still being written
             return
         policy, node = self.cluster.policy, self.cluster.nodes.get(node_name)
-        settings = pod.settings.on(bool(node and node.in_pool))
+        settings = pod.settings.on(node.pool) if node else pod.settings
         decision = Decision(
             at=now,
             uid=pod.info.uid,

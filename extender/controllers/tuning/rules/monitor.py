@@ -9,8 +9,6 @@ import numpy as np
 
 from extender.controllers.tuning.rules.contention import Contention, find_contention, window_of
 from extender.controllers.tuning.rules.objectives import Crossing, Objectives
-from extender.controllers.tuning.rules.scopes import ceiling_of, scope_class
-from extender.policy.adjustments import Scope
 from extender.state.breaches import Breaches
 from extender.state.cluster import Cluster
 from extender.state.decisions import Decision, Violation
@@ -139,10 +137,11 @@ class Monitor:
         if overload.since < decision.at or _is_exempt(decision, pod, resource):
             return None
         # The highest of these: a lowered ceiling makes headroom, and must not turn old decisions bad.
-        ceiling = max(decision.ceiling[resource], pod.settings.on(decision.canary).ceiling[resource])
-        scope = Scope("class", decision.class_name, decision.canary)
-        if configured := scope_class(self._cluster.policy, scope):
-            ceiling = max(ceiling, ceiling_of(configured)[resource])
+        node = self._cluster.nodes.get(overload.node)
+        settings = pod.settings.on(node.pool) if node else pod.settings
+        ceiling = max(
+            each[resource] for each in (decision.ceiling, settings.ceiling, settings.configured_ceiling)
+        )
         if min(overload.shares) <= ceiling + TOLERANCE:
             return None
         first, second = map(percent, overload.shares)

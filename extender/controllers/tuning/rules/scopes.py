@@ -36,9 +36,5 @@ def classes_of(policy: Policy) -> dict[Scope, PodClass]:
     return {Scope("class", name, canary): each for canary in sides for name, each in sides[canary].items()}
 
 
-def ceiling_of(pod_class: PodClass) -> tuple[float, float]:
-    return pod_class.max_utilization.cpu, pod_class.max_utilization.memory
-
-
 def title(scope: Scope) -> str:
     return f"{'Class' if scope.kind == 'class' else 'SLO'} {scope.name}{' (canary)' if scope.canary else ''}"

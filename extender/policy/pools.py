@@ -1,0 +1,62 @@
+"""Which of the policy's classes apply on a node."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from extender.policy.document import PodClass, Policy
+
+
+class Pool(NamedTuple):
+    """Nodes on which every class has the same settings."""
+
+    name: str = ""  # of its entry in `nodePools`
+    is_canary: bool = False
+
+
+NO_POOL = Pool()
+
+
+def pool_of(policy: Policy, labels: Mapping[str, str]) -> Pool:
+    if not (policy.node_pools or policy.canary):
+        return NO_POOL
+    names = (each.name for each in policy.node_pools if each.node_selector.items() <= labels.items())
+    canary = policy.canary.node_selector if policy.canary else {}
+    return Pool(next(names, ""), bool(canary) and canary.items() <= labels.items())
+
+
+def pool_selectors(policy: Policy) -> object:
+    """Returns all that `pool_of` depends on."""
+    canary = policy.canary.node_selector if policy.canary else {}
+    return canary, [(each.name, each.node_selector) for each in policy.node_pools]
+
+
+def pools_for(policy: Policy, class_name: str) -> Iterator[Pool]:
+    """Gives every pool on which the class may have other settings."""
+    canary = policy.canary
+    has_canary_nodes = bool(canary and canary.node_selector)
+    for each in (None, *policy.node_pools):
+        is_named = each is not None and class_name in each.classes
+        if each and is_named:
+            yield Pool(each.name)
+        if canary and has_canary_nodes and (is_named or class_name in canary.classes):
+            yield Pool(each.name if each else "", is_canary=True)
+
+
+def class_on(policy: Policy, class_name: str, pool: Pool) -> PodClass:
+    """What a node pool changes in a class, it changes in the canary's too."""
+    stable = policy.classes[class_name]
+    found = policy.canary.classes.get(class_name, stable) if pool.is_canary and policy.canary else stable
+    own = next((each.classes.get(class_name) for each in policy.node_pools if each.name == pool.name), None)
+    if own is None:
+        return found
+    ceiling = {
+        key: value for key, value in own.max_utilization if value != getattr(stable.max_utilization, key)
+    }
+    changes = {key: value for key, value in own if value != getattr(stable, key)}
+    return found.model_copy(
+        update=changes | {"max_utilization": found.max_utilization.model_copy(update=ceiling)}
+    )
+
+
+def default_ceiling(policy: Policy, pool: Pool) -> tuple[float, float]:
+    return class_on(policy, policy.default_class, pool).ceiling
