@@ -5,11 +5,12 @@ KERNELS := $(VENV)/.kernels
 RUNNABLE := $(VENV)/.runnable
 NATIVE := setup.py $(wildcard native/*.pyx native/*.pxi)
 DEV_EXTRAS := lab,dev
+RELEASED ?= 12d95cd
 
 BUILDER ?= $(if $(shell command -v buildah),buildah,docker)
 IMAGE ?= slo-extender:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' extender/__init__.py)
 
-.PHONY: install demo image manifests charts proto test test-tools test-oldest test-image lint clean
+.PHONY: install demo image manifests charts proto test test-tools test-oldest test-image test-upgrade lint clean
 
 install: $(KERNELS)
 
@@ -44,7 +45,7 @@ test-tools: install
 PYTEST := $(BIN)/python -m pytest --dist loadfile --no-loadscope-reorder
 
 test: test-tools
-	$(PYTEST) --numprocesses 3 -m "not image" $(ARGS)
+	$(PYTEST) --numprocesses 3 -m "not image and not upgrade" $(ARGS)
 
 test-oldest: install
 	SLO_EXTENDER_LAB_KUBERNETES=1.30 $(PYTEST) --numprocesses 2 -m core tests/e2e tests/deploy $(ARGS)
@@ -55,6 +56,13 @@ image:
 # Needs root, buildah, bubblewrap and mmdebstrap.
 test-image: install
 	$(BIN)/python -B -m pytest -p no:cacheprovider -m image tests/image $(ARGS)
+
+# Needs the repository's history.
+test-upgrade: install
+	rm -rf build/released && mkdir -p build/released
+	git archive $(RELEASED) | tar -x -C build/released
+	cd build/released && "$(CURDIR)/$(BIN)/python" setup.py --quiet build_ext --inplace
+	SLO_EXTENDER_RELEASED="$(CURDIR)/build/released" $(BIN)/python -m pytest -m upgrade tests/e2e $(ARGS)
 
 manifests: install
 	$(BIN)/python manifests/derive.py

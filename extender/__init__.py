@@ -4,5 +4,5 @@ Every module in this package is internal and may change in any release. The stab
 command line, the HTTP routes, the metrics, the policy document and the pod labels and annotations.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["__version__"]

@@ -464,7 +464,7 @@ spec:
                     app.kubernetes.io/component: scheduler
       containers:
         - name: extender
-          image: "slo-extender:0.2.0"
+          image: "slo-extender:0.3.0"
           command: [slo-extender]
           args:
             - serve
@@ -474,7 +474,7 @@ spec:
             - --listen=127.0.0.1:8888
             - --admin-listen=0.0.0.0:8889
             - --log-level=info
-            - "--placeholder-image=slo-extender:0.2.0"
+            - "--placeholder-image=slo-extender:0.3.0"
             - --webhook-listen=0.0.0.0:9443
             - --webhook-configuration=slo-scheduler.slo-system
             - --webhook-secret=slo-system/slo-scheduler-webhook-tls

@@ -15,6 +15,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "shared_lab: this file's `lab` may hold what other files left in it")
     config.addinivalue_line("markers", "both_loops: runs on uvloop too, for code that drives transports")
     config.addinivalue_line("markers", "image: builds the image, which needs root; `make test-image` runs it")
+    config.addinivalue_line("markers", "upgrade: runs the last release's code; `make test-upgrade` runs it")
     # The labs here are small, so Go's programs can trade memory for less time collecting garbage.
     os.environ.setdefault("GOGC", "400")
 

@@ -36,7 +36,7 @@ class Process:
         self.command = [str(part) for part in command]
         self.log = log
         self._group = group
-        self._env = {**os.environ, **env}
+        self.env = {**os.environ, **env}
         self.start()
 
     def start(self) -> None:
@@ -48,7 +48,7 @@ class Process:
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    env=self._env,
+                    env=self.env,
                     process_group=self._group,
                 )
             except OSError as error:
