@@ -127,7 +127,7 @@ def _outlook(node: PlainNode, demand: Demand, resource: int) -> tuple[float, flo
         share = _projected(node, demand, resource) + starting / node.allocatable[resource]
         # Without these, the filter has already held the present load to the ceiling.
         has_peak = demand.scorer is Scorer.BINPACK and (factor > 1 or node.exclusive)
-        return share, math.sqrt(factor) * share - ceiling if has_peak else 0.0
+        return share, factor**0.125 * share - ceiling if has_peak else 0.0
     own = forecast.hours.tolist() if forecast else [demand.estimate[resource]] * HOURS_A_DAY
     # Load that no forecast accounts for is taken to last all day.
     not_forecast = max(_load(node, demand, resource) + starting - node.forecast_now[resource], 0.0)
@@ -136,7 +136,7 @@ def _outlook(node: PlainNode, demand: Demand, resource: int) -> tuple[float, flo
         for others, used in zip(node.forecast[resource], own, strict=True)
     ]
     if demand.scorer is Scorer.BINPACK:
-        return sum(shares) / HOURS_A_DAY, math.sqrt(factor) * max(shares) - ceiling
+        return sum(shares) / HOURS_A_DAY, factor**0.125 * max(shares) - ceiling
     # If the risk of overload grows as the ninth power of load, a pod adds about its usage times the
     # eighth. The root turns that back into a share: the steady load at which it would add as much.
     added = sum((used + 1) * share**8 for used, share in zip(own, shares, strict=True))

@@ -149,7 +149,8 @@ cdef void score_by_load(
         for i in range(count):
             shares[resource][i] /= table.allocatable[resource, rows[i]]
             if packs:
-                load = sqrt(factors[i]) * peaks[i] / table.allocatable[resource, rows[i]]
+                # Any more would cram packed pods onto the other nodes.
+                load = sqrt(sqrt(sqrt(factors[i]))) * peaks[i] / table.allocatable[resource, rows[i]]
                 ceiling = min(need.ceiling[resource], table.ceiling[resource, rows[i]])
                 excess[i] = max(excess[i], load - ceiling)
     for i in range(count):

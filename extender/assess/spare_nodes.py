@@ -25,14 +25,13 @@ class ZoneLoss:
 def find_spare_nodes(inventory: Inventory) -> list[str]:
     """The emptiest are tried first. No pod is relaxed, and every node is taken at its peak."""
     cluster = inventory.cluster
-    if any(not pod.info.gated and not pod.info.terminating for pod in cluster.pending):
-        return []
     rehearsal = _at_peak(inventory)
     load = np.nan_to_num(rehearsal.shares()[1]).max(axis=0)
     candidates = np.flatnonzero(inventory.schedulable() & rehearsal.is_usable).tolist()
+    pods = {row: rehearsal.snapshot.pods_on(row) for row in candidates}
     spare, failures = list[int](), 0
     for row in sorted(candidates, key=lambda row: (load[row], cluster.nodes.at(row).name)):
-        if failures < _MAX_FAILURES and all(_can_move(inventory, pod) for pod in cluster.nodes.pods_at(row)):
+        if failures < _MAX_FAILURES and all(_can_move(inventory, pod) for pod in pods[row]):
             is_spare = len(spare) + 1 < len(candidates) and _remove(rehearsal, [row])
             spare, failures = ([*spare, row], 0) if is_spare else (spare, failures + 1)
     # One by one, pods may have ended up packed more tightly than a drain of them all would manage.
@@ -47,6 +46,8 @@ def find_zone_losses(inventory: Inventory, spare_nodes: Sequence[str]) -> list[Z
     now, spare = _at_peak(inventory), [inventory.cluster.nodes.row_of[name] for name in spare_nodes]
     smaller = _at_peak(inventory)
     _remove(smaller, spare)
+    for row in spare:
+        smaller.snapshot.change_node(row, None)
     zones = sorted(zone for zone in now.snapshot.zone_names if now.rows_in_zones([zone]))
     return [ZoneLoss(zone, _left_by(now, zone), _left_by(smaller, zone)) for zone in zones]
 
@@ -59,7 +60,10 @@ def _at_peak(inventory: Inventory) -> Rehearsal:
         peaks = np.fmax(np.fmax.reduce(history.shares, axis=2) * table.allocatable, table.measured)
         for row in np.flatnonzero(rehearsal.is_usable).tolist():
             rehearsal.snapshot.set_measured(row, peaks[:, row])
-    # The pods of hot nodes need room too.
+    # Pending pods need room too, unless no node would take them anyway. So do the pods of hot nodes.
+    pending = [pod for pod in inventory.cluster.pending if not (pod.info.gated or pod.info.terminating)]
+    for _ in rehearsal.place_again(sorted(pending, key=lambda pod: pod.info.name)):
+        pass
     load, _, ceiling = rehearsal.shares()
     hot = np.flatnonzero((load > ceiling + TOLERANCE).any(axis=0)).tolist()
     pods = (pod for row in hot for pod in inventory.cluster.nodes.pods_at(row))
@@ -76,18 +80,24 @@ def _can_move(inventory: Inventory, pod: Pod) -> bool:
     info = pod.info
     is_pinned = info.template.do_not_evict or info.template.local_storage or not info.controller
     is_unknown = info.claims and not inventory.knows_volumes
-    return pod.stays_on_its_node or info.terminating or not (is_pinned or is_unknown)
+    return pod.stays_on_its_node or info.terminating or not (is_pinned or is_unknown or not info.node)
 
 
 def _remove(rehearsal: Rehearsal, rows: list[int]) -> bool:
-    """Takes the nodes out if all their pods then run under their ceilings, and else changes nothing."""
+    """Drains the nodes if all their pods then run under their ceilings, and else changes nothing.
+
+    They stay as cordoned nodes, which a spread constraint still counts as domains.
+    """
 
     def choose(pod: Pod, diagnosis: Diagnosis) -> int | None:
         return None if diagnosis.stock.unknown else rehearsal.choose(pod, diagnosis)
 
     mark, used = rehearsal.snapshot.mark(), set[int]()
     for placement in filter(
-        None, rehearsal.simulator.drain(rows, rehearsal.now, among=rehearsal.is_usable, choose=choose)
+        None,
+        rehearsal.simulator.drain(
+            rows, rehearsal.now, among=rehearsal.is_usable, choose=choose, remove=False
+        ),
     ):
         if placement.row is None:
             rehearsal.snapshot.roll_back(mark)

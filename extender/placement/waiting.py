@@ -3,7 +3,6 @@
 The scheduler retries on cluster events, but hears nothing of falling load, a new policy or `relaxAfter`.
 """
 
-import heapq
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ from extender.state.table import Rows
 # kube-scheduler stops looking once it has found this many feasible nodes, or more in a large cluster.
 SMALLEST_SAMPLE = 100
 _SWEEPS = 3
-_MOST_URGENT = 16  # the waiting pods that one filter call evaluates
+_MOST_LOOKED_AT, _MOST_EVALUATED = 250, 16  # waiting pods, in one filter call. Like pods are evaluated once
 _ANSWER_SECONDS = 2.0  # time for the scheduler to act on a wake-up
 _LONGEST_PAUSE = 300.0
 _UNWATCHED_SECONDS = 60.0
@@ -167,9 +166,10 @@ class WaitingPods:
         self._room_kept_for = samples, priority
         higher = [uid for uid, each in self.waiters.items() if each.info.priority > priority]
         infeasible: set[Hashable] = set()
-        for uid in heapq.nsmallest(_MOST_URGENT, higher, key=self._urgency):
-            if self.should_wake(uid, now, infeasible):
-                self.waiters[uid].is_due = True
+        due = 0
+        for uid in sorted(higher, key=self._urgency)[:_MOST_LOOKED_AT]:
+            if due + len(infeasible) < _MOST_EVALUATED and self.should_wake(uid, now, infeasible):
+                self.waiters[uid].is_due, due = True, due + 1
 
     def has_unseen_room(self, pod: Pod, ruled_out: Rows, now: float) -> bool:
         """Whether we just refused a mere sample, while a node that the scheduler has not reached passes."""

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from extender.policy.amounts import ZoneCap
 from extender.simulation.simulator import Simulator
 from extender.state.hpas import Hpa
-from extender.state.pods import GroupKey, Pod
+from extender.state.pods import GroupKey
+from extender.state.scheduling_rules import SchedulingRules
 from extender.state.table import NO_ZONE
 
 _MOST_SHOWN = 2**32 - 1  # several HPAs' maxReplicas can add up to more than a reply holds
@@ -24,20 +26,22 @@ class HpaOverCap(NamedTuple):
 def hpas_over_caps(simulator: Simulator) -> Iterator[HpaOverCap | None]:
     """None marks a place to pause."""
     cluster, snapshot = simulator.cluster, simulator.snapshot
-    groups: dict[GroupKey, tuple[Hpa, Pod, int]] = {}
+    groups: dict[GroupKey, tuple[Hpa, SchedulingRules, ZoneCap, int]] = {}
     for hpa in list(cluster.hpas.values()):
         pods = [pod for pod in cluster.pods_of(hpa.target) if pod.ours and not pod.info.terminating]
         newest = max(pods, key=lambda pod: pod.stage_since, default=None)
         if newest and newest.group and newest.settings.zone_cap:
-            first, _, size = groups.get(newest.group, (hpa, newest, cluster.groups.get(newest.group).size))
+            own = hpa, newest.info.template.rules, newest.settings.zone_cap
+            size = (
+                groups[newest.group][-1] if newest.group in groups else cluster.groups.get(newest.group).size
+            )
             present = sum(pod.group == newest.group and not pod.info.gated for pod in pods)
-            groups[newest.group] = first, newest, size - present + hpa.max_replicas
+            groups[newest.group] = *own, size - present + hpa.max_replicas
         yield None
-    for hpa, pod, size in groups.values():
-        assert pod.settings.zone_cap
-        usable = snapshot.table.zone[simulator.admits(pod.info.template.rules)]
+    for hpa, rules, zone_cap, size in groups.values():
+        usable = snapshot.table.zone[simulator.admits(rules)]
         zones = int(np.count_nonzero(np.bincount(usable[usable != NO_ZONE])))
-        cap = cluster.zone_cap(pod.settings.zone_cap, size, snapshot.outages)
+        cap = cluster.zone_cap(zone_cap, size, snapshot.outages)
         yield (
             HpaOverCap(hpa.target.namespace, hpa.name, min(size, _MOST_SHOWN), cap, zones)
             if 0 < cap * zones < size

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from extender.state.cluster import Cluster
+from extender.state.pods import Pod
 from extender.state.samples import RESOURCES, NodeSample
 
 
@@ -50,3 +51,17 @@ def copy_cluster(live: Cluster, other: Cluster, now: float) -> Iterator[None]:
             other.nodes.set_signals(other.nodes.ensure(info.name), node.signals)
         yield
     yield from other.reclassify_outdated()
+
+
+def runs_under_the_same_rules(pod: Pod, other: Cluster, live: Cluster) -> bool:
+    """Whether a pod of `other` has a node, and meets no ceiling or cap that it does not meet today."""
+    twin = live.pods.get(pod.info.uid)
+    if not (twin and twin.ours and pod.info.node and live.policy.enforces):
+        return False
+
+    def rules(cluster: Cluster, each: Pod) -> object:
+        settings = cluster.settings_on(each, pod.info.node)
+        cap = settings.zone_cap and (settings.zone_cap, each.group, cluster.policy.zone_label)
+        return settings.configured_ceiling, settings.relax_after, cap
+
+    return rules(other, pod) == rules(live, twin)

@@ -33,14 +33,17 @@ def policy_warnings(policy: Policy) -> Iterator[FieldError]:
                 yield FieldError(f"slos[{index}].errorBudget.{tool}", "has a comma; write several as [a, b]")
     if policy.discovery.tools and policy.prometheus is None:
         yield FieldError("discovery", "has no server to read the budgets from; set prometheus.url")
-    for name, pod_class in policy.classes.items():
+    for name in policy.classes:
         if (meant := nearest(name, BUILT_IN_CLASSES, cutoff=0.8)) and meant not in name:
             message = f"is a new class, which leaves {meant} as it is; did you mean {meant}?"
             yield FieldError(f"classes.{name}", message)
+    pools = {f"nodePools[{index}].classes": each.classes for index, each in enumerate(policy.node_pools)}
+    holders = {"classes": policy.classes, **pools}
+    for key, pod_class in ((f"{at}.{name}", each) for at in holders for name, each in holders[at].items()):
         for resource, ceiling in pod_class.max_utilization:
             if ceiling < _LOW_CEILING:
                 message = f"is only {show_ratio(ceiling)}; it is a share of the node, not cores or bytes"
-                yield FieldError(f"classes.{name}.maxUtilization.{resource}", message)
+                yield FieldError(f"{key}.maxUtilization.{resource}", message)
     for index, pool in enumerate(policy.node_pools):
         labels = pool.node_selector.items()
         if first := next(

@@ -100,6 +100,11 @@ def conflicts(document: dict[str, object]) -> Iterator[FieldError]:
         yield FieldError(
             "canary.namespace", "limits only a selector; remove it, or choose the pods by selector"
         )
+    for index, pool in enumerate(pools):
+        for name, body in _section(pool.get("classes")).items():
+            if "namespaceSelector" in _section(body):
+                path = ("nodePools", index, "classes", name, "namespaceSelector")
+                yield error_at(path, "cannot differ by node; set it under the policy's classes")
     if len(pools) > MAX_NODE_POOLS:
         yield FieldError("nodePools", f"has over {MAX_NODE_POOLS} entries; let alike pools share a label")
     yield from _repeated_names("nodePools", pools)

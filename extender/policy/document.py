@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from enum import StrEnum
-from typing import Annotated, Self
+from typing import Annotated
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -140,12 +140,11 @@ class Utilization(Section):
 class Shortlist(Section):
     enabled: Flag = Field(
         default=True,
-        description="Of over 100 nodes, pass only the best, with those that the pod's soft rules may prefer.",
+        description="Of over 100 nodes, pass only the best.",
     )
     size: Count | None = Field(
         default=None,
-        description="The fewest nodes in a shortlist. If absent it is 16, or the best node alone where that "
-        "node is also the best by the scheduler's own spreading and the pod's soft rules.",
+        description="The fewest nodes in a shortlist. Without it, 16 or the best node alone.",
     )
 
 
@@ -159,7 +158,7 @@ class ZoneOutage(Section):
     )
 
 
-def _merged(given: PodClass, base: PodClass) -> PodClass:
+def merged_class(given: PodClass, base: PodClass) -> PodClass:
     changes = {name: getattr(given, name) for name in given.model_fields_set}
     ceiling = given.max_utilization.model_dump(exclude_unset=True)
     return base.model_copy(
@@ -180,12 +179,10 @@ class ClassChanges(Section):
 
     _empty_class_changes_nothing = field_validator("classes", mode="before")(_without_empty_classes)
 
-    def merged_over(self, stable: dict[str, PodClass]) -> Self:
-        merged = {name: _merged(body, stable.get(name, body)) for name, body in self.classes.items()}
-        return self.model_copy(update={"classes": merged})
-
 
 class NodePool(ClassChanges):
+    """Its classes stay as they were written, since they are merged over the canary's too."""
+
     name: names.Name = Field(description="What `explain` calls the pool.")
     node_selector: dict[names.LabelKey, names.LabelValue] = Field(description="The labels of its nodes.")
 
@@ -267,19 +264,18 @@ class Policy(Section):
     @field_validator("canary")
     @classmethod
     def _merge_canary_classes(cls, canary: Canary | None, info: ValidationInfo) -> Canary | None:
-        return canary and canary.merged_over(info.data.get("classes", {}))
-
-    @field_validator("node_pools")
-    @classmethod
-    def _merge_pool_classes(cls, pools: tuple[NodePool, ...], info: ValidationInfo) -> tuple[NodePool, ...]:
-        return tuple(each.merged_over(info.data.get("classes", {})) for each in pools)
+        stable = info.data.get("classes", {})
+        if canary is None:
+            return None
+        merged = {name: merged_class(body, stable.get(name, body)) for name, body in canary.classes.items()}
+        return canary.model_copy(update={"classes": merged})
 
     @field_validator("classes")
     @classmethod
     def _merge_classes(cls, given: dict[str, PodClass]) -> dict[str, PodClass]:
-        standard = _merged(given.get("standard", PodClass()), BUILT_IN_CLASSES["standard"])
+        standard = merged_class(given.get("standard", PodClass()), BUILT_IN_CLASSES["standard"])
         return BUILT_IN_CLASSES | {
-            name: _merged(body, BUILT_IN_CLASSES.get(name, standard)) for name, body in given.items()
+            name: merged_class(body, BUILT_IN_CLASSES.get(name, standard)) for name, body in given.items()
         }
 
     @property
@@ -291,4 +287,6 @@ class Policy(Section):
         """A short hash of the meaning: two spellings of one policy have the same version."""
         # Defaults are left out, so that a release that adds a key keeps every version as it was.
         meaning = self.model_dump(by_alias=True, exclude_defaults=True)
+        if self.node_pools:  # where a default that is written overrides the class's value
+            meaning["nodePools"] = [each.model_dump(exclude_unset=True) for each in self.node_pools]
         return hashlib.sha256(json.dumps(meaning, sort_keys=True, default=str).encode()).hexdigest()[:12]

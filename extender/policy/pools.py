@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from extender.policy.document import PodClass, Policy
+from extender.policy.document import PodClass, Policy, merged_class
 
 
 class Pool(NamedTuple):
@@ -43,19 +43,11 @@ def pools_for(policy: Policy, class_name: str) -> Iterator[Pool]:
 
 
 def class_on(policy: Policy, class_name: str, pool: Pool) -> PodClass:
-    """What a node pool changes in a class, it changes in the canary's too."""
+    """A node pool's keys win over the canary's."""
     stable = policy.classes[class_name]
     found = policy.canary.classes.get(class_name, stable) if pool.is_canary and policy.canary else stable
     own = next((each.classes.get(class_name) for each in policy.node_pools if each.name == pool.name), None)
-    if own is None:
-        return found
-    ceiling = {
-        key: value for key, value in own.max_utilization if value != getattr(stable.max_utilization, key)
-    }
-    changes = {key: value for key, value in own if value != getattr(stable, key)}
-    return found.model_copy(
-        update=changes | {"max_utilization": found.max_utilization.model_copy(update=ceiling)}
-    )
+    return found if own is None else merged_class(own, found)
 
 
 def default_ceiling(policy: Policy, pool: Pool) -> tuple[float, float]:

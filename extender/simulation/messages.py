@@ -55,10 +55,12 @@ def describe_refusal(cluster: Cluster, evaluator: Evaluator, pod: Pod, rows: Row
     if Verdict.CEILING in verdicts or Verdict.NODE_SIGNAL in verdicts:
         parts[1:1] = describe_replacement(evaluator)  # first, since a long Event is cut
         parts += describe_estimates(cluster, pod) if Verdict.CEILING in verdicts else ()
-        if settings.relax_after == math.inf:
+        table = evaluator.table
+        after = min(settings.on(table.pools[each]).relax_after for each in set(table.pool[rows].tolist()))
+        if after == math.inf:
             parts.append("This pod's ceiling is never relaxed.")
         else:
-            parts.append(f"The ceiling is relaxed {settings.relax_after:g}s after the first refusal.")
+            parts.append(f"The ceiling is relaxed {after:g}s after the first refusal.")
     return " ".join(parts)
 
 

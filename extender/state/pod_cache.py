@@ -74,6 +74,10 @@ class PodCache:
         pod.ours, pod.observed = ours, observed
         return pod
 
+    def settings_on(self, pod: Pod, node_name: str) -> PodPolicy:
+        node = self.nodes.get(node_name) if pod.settings.on_pools else None
+        return pod.settings.on(node.pool) if node else pod.settings
+
     def _is_observed(self, info: PodInfo, settings: PodPolicy) -> bool:
         is_chosen = settings.slo is not None or is_enabled(self.namespaces.get(info.namespace))
         is_ours = info.scheduler == self.scheduler_name

@@ -47,3 +47,18 @@ def test_requests_far_from_the_usage_are_listed_and_an_unknown_usage_is_not_zero
 def test_room_is_kept_for_the_pods_of_a_hot_node():
     found = assessed({"a1": 95, "b1": 1, "c1": 1}, web("a1", "a1"), uses={"web": 1800})
     assert len(found.spare_nodes) == 1
+
+
+def test_a_drained_zone_still_counts_for_a_spread_constraint():
+    rule = {"maxSkew": 1, "topologyKey": objects.ZONE_LABEL, "whenUnsatisfiable": "DoNotSchedule"}
+    spread = [rule | {"labelSelector": {"matchLabels": {"app": "web"}}}]
+    found = assessed(dict.fromkeys(NODES, 1), web(*NODES, topologySpreadConstraints=spread), uses={"web": 10})
+    assert [name[0] for name in found.spare_nodes] == ["a", "b", "c"]
+
+
+def test_a_pending_pod_keeps_only_the_node_that_it_would_take():
+    def spare_beside(zone):
+        pending = objects.pod("waiting", nodeName="", nodeSelector={objects.ZONE_LABEL: zone})
+        return assessed({"a1": 1, "b1": 9}, [pending]).spare_nodes
+
+    assert (spare_beside("nowhere"), spare_beside("a")) == (["a1"], ["b1"])

@@ -7,6 +7,7 @@ import re
 import pytest
 from typer.testing import CliRunner
 
+from extender.lab.objects import ZONE_LABEL
 from extender.lab.waiting import wait_for
 from tests.e2e.harness import CAP, CLASS, is_refused
 from tests.support.cli import app
@@ -50,9 +51,15 @@ def test_what_if_lists_as_many_pods_as_a_real_drain_leaves(cluster, seed):
     assert drain(cluster, ["a1"]) == len(pending)
 
 
-def test_no_pod_is_left_once_the_spare_nodes_are_drained(cluster):
+@pytest.mark.parametrize("kept_by", ["a cap", "a spread constraint"])
+def test_no_pod_is_left_once_the_spare_nodes_are_drained(cluster, kept_by):
     cluster.add_nodes(FIELD_NODE, **dict.fromkeys(("a1", "a2", "b1", "b2", "c1", "c2"), 5))
-    cluster.deploy("web", 9, cpu="1200m", labels={CLASS: "critical", CAP: "3"})
+    if kept_by == "a cap":
+        cluster.deploy("web", 9, cpu="1200m", labels={CLASS: "critical", CAP: "3"})
+    else:
+        rule = {"maxSkew": 1, "topologyKey": ZONE_LABEL, "whenUnsatisfiable": "DoNotSchedule"}
+        spread = [rule | {"labelSelector": {"matchLabels": {"app": "web"}}}]
+        cluster.deploy("web", 6, cpu="10m", topologySpreadConstraints=spread)
     cluster.wait_for_rollout("web")
     cluster.wait_for_polls(3)
     found = CliRunner().invoke(app, ["assess", f"--kubeconfig={cluster.lab.kubeconfig}", "-o", "json"])

@@ -9,6 +9,7 @@ from extender import __version__
 from extender.lab.waiting import wait_for
 from extender.policy.autoscaler import KEEP_NODE_KEYS
 from tests.e2e.budgets import slo_of, wait_until_ready
+from tests.e2e.harness import policy_text
 from tests.e2e.test_autoscalers import metadata_of
 from tests.e2e.test_evictions import budgets, refusal, rehearse, standby, stored  # noqa: F401
 from tests.e2e.test_rebalancing import QUICK, heat, names
@@ -37,17 +38,21 @@ def test_a_move_a_hold_and_a_kept_node_go_on_as_they_were(cluster, budgets, stan
     cluster.add_nodes(b1=70)
     cluster.run("pay", nodeName=cluster.node_name("b1"), cpu="10m")
     wait_until_ready(cluster, "pay")
+    slo = slo_of(cluster, "pay")
     policy = {
         "autoscaler": {"kind": "ClusterAutoscaler", "after": "1s"},
         "rebalance": QUICK | {"enabled": True},
+        "prometheus": {"url": budgets.prometheus.url, "interval": "1s"},
+        "slos": [{"name": slo, "selector": {"matchLabels": {"app": "pay"}}, "errorBudget": {"sloth": slo}}],
     }
     with cluster.controllers_paused():
-        budgets.declare(cluster, [standby, cluster.extender], policy, pay=0.03)
+        budgets.set(cluster, pay=0.03)
+        cluster.write_policy(policy_text(**policy))  # the two releases may give it different versions
         wait_for(lambda: rehearse(cluster, "pay") and refusal(cluster, "pay"), "the hold")
         wait_for(
             lambda: len(names(cluster)) == 1 and KEPT in metadata_of(cluster, "b1"), "the move and the mark"
         )
-        hold = wait_for(lambda: stored(cluster, "holds").get(slo_of(cluster, "pay")), "the hold to be stored")
+        hold = wait_for(lambda: stored(cluster, "holds").get(slo), "the hold to be stored")
         kept = cluster.api.get("Node", cluster.node_name("b1"))["metadata"]
 
         budgets.prometheus.process.kill()  # so that only what was stored can keep the hold and the node

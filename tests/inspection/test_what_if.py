@@ -151,3 +151,15 @@ async def test_the_hpas_of_one_capped_group_are_added_up_and_a_share_grows_with_
     (short,) = (await ask(scene, policy=b"slos: [{name: shop, maxPodsPerZone: 4}]")).hpas_over_caps
     assert (short.pods, short.max_pods_per_zone, short.zones) == (10, 4, 2)
     assert not (await ask(scene, policy=b"slos: [{name: shop, maxPodsPerZone: 50%}]")).hpas_over_caps
+
+
+async def test_a_policy_answers_only_for_the_pods_whose_rules_it_changes():
+    scene = Scene(a1=79, b1=79, c1=65)
+    scene.run("web", 15, "a1", "b1", cpu="600m", labels=CRITICAL)
+    scene.run("api", 1, "c1")
+    scene.measure()
+    assert (await ask(scene, policy=b"")).pending_count == 0
+    answer = await ask(scene, policy=b"classes: {critical: {maxUtilization: {cpu: 70%}}}")
+    assert answer.pending_count == 2
+    answer = await ask(scene, policy=b"classes: {standard: {maxUtilization: {cpu: 50%}}}")
+    assert "c1" in [each.node for each in answer.over_ceiling]

@@ -70,6 +70,21 @@ def test_what_a_pool_changes_it_changes_in_the_canary_too(chosen_by):
     assert ceilings(world, pod("p"))["both"] == (0.95, 0.6)
 
 
+def test_a_pool_that_repeats_the_class_s_value_holds_the_canary_to_it():
+    pinned = f"nodePools: [{GPU.replace('95%', '80%')}]"
+    world = pooled_world(
+        0, f"{pinned}\ncanary: {{share: 100%, classes: {{standard: {{maxUtilization: {{cpu: 90%}}}}}}}}"
+    )
+    assert [ceilings(world, pod("p"))[name][0] for name in ("plain", "gpu")] == [0.9, 0.8]
+    assert load_policy(pinned).version != load_policy(pinned.replace("cpu: 80%", "")).version
+
+
+def test_a_refusal_says_when_the_pool_relaxes():
+    world = World("nodePools: [{name: a, nodeSelector: {}, classes: {standard: {relaxAfter: never}}}]")
+    world.node("hot", 0.9)
+    assert "never relaxed" in world.refusal(pod("p"))
+
+
 def test_calibration_moves_a_pools_ceiling_by_the_same_steps():
     world = pooled_world(0)
     lowered = {Scope("class", "standard"): (0.75, 0.75)}
@@ -109,6 +124,10 @@ def test_a_pool_with_another_ceiling_leaves_the_shortlist_on():
         ("nodePools: [{name: a}]", r"nodePools\[0\].nodeSelector"),
         ("nodePools: [{name: a, nodeSelector: {a: b}, classes: {standrd: {}}}]", "did you mean standard"),
         (f"nodePools: {[{'name': f'p{at}', 'nodeSelector': {'a': 'b'}} for at in range(33)]}", "over 32"),
+        (
+            "nodePools: [{name: a, nodeSelector: {a: b}, classes: {batch: {namespaceSelector: {}}}}]",
+            "cannot differ by node",
+        ),
         ("canary: {share: 5%, selector: {}}", "exactly one"),
         ("canary: {share: 5%, namespace: shop}", "limits only a selector"),
     ],

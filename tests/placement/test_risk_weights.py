@@ -20,9 +20,13 @@ def test_a_standard_pod_keeps_away_from_critical_work():
     assert two_nodes(CRITICAL, {}).place(pod("new", labels=CRITICAL)) == "first"
 
 
-def test_a_batch_pod_is_not_packed_beside_critical_work():
-    assert two_nodes({}, {}).place(pod("new", labels=BATCH)) == "second"
-    assert two_nodes({}, CRITICAL).place(pod("new", labels=BATCH)) == "first"
+def test_a_batch_pod_is_not_packed_up_to_the_ceiling_beside_critical_work():
+    batch = pod("new", labels=BATCH)
+    beside_batch, beside_critical = two_nodes({}, {}), two_nodes({}, CRITICAL)
+    for world in (beside_batch, beside_critical):
+        world.sample("second", 0.71)
+    assert beside_critical.passing(batch) == ["first", "second"]
+    assert (beside_batch.place(batch), beside_critical.place(batch)) == ("second", "first")
 
 
 def test_one_class_scores_alike_whatever_its_weight():

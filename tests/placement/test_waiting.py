@@ -100,6 +100,8 @@ def test_a_pod_that_the_scheduler_retries_by_itself_leaves_new_room_to_a_higher_
     world = hot_world(1)
     low = refused(world, cpu="400m")
     assert world.passing(world.put(pod("high", cpu="400m", priority=1000))) == []
+    for number in range(20):
+        assert world.passing(world.put(pod(f"stuck{number}", cpu="2", priority=2000))) == []
     world.sample("n0", 0.65)
     assert world.passing(low) == []
     assert [world.placer.waiting.should_wake("high", world.now) for _ in range(2)] == [True, False]

@@ -232,7 +232,8 @@ class Binder(Controller):
         else:
             self._metrics.waivers.labels(resort.name.lower()).inc()
         reason = "CeilingRelaxed" if resort.is_relaxation else "CeilingWaived"
-        within = f" within {pod.settings.relax_after:g}s" * (resort is LastResort.RELAXED)
+        after = self._placer.cluster.settings_on(pod, node).relax_after
+        within = f" within {after:g}s" * (resort is LastResort.RELAXED)
         opening = f"No node was under the ceiling{within}"
         message = f"{opening}. It took {node}, because {resort.value}: {reserved.detail}."
         if reserved.replaces:

@@ -65,7 +65,8 @@ class PredecessorCheckpoints(Controller):
                 is_service = pod.workload and not (
                     pod.info.template.runs_to_completion or pod.stays_on_its_node
                 )
-                if is_service and pod.ours and pod.info.node and pod.settings.relax_after == inf:
+                is_strict = pod.settings.on(table.pool_at(row)).relax_after == inf
+                if is_service and pod.ours and pod.info.node and is_strict:
                     yield pod
 
     def _load(self, stored: _Stored) -> None:

@@ -144,7 +144,7 @@ def _fix_verdict(group: NodeGroup, screening: Screening, survey: Survey) -> Iter
     if group.verdict is Verdict.CEILING:
         yield from survey.as_replacement
         yield from _fix_ceiling(name, group.indices[0], survey)
-        yield _outlook(group, survey)
+        yield _outlook(name, group, survey)
     elif group.verdict is Verdict.NODE_SIGNAL:
         signals = " and ".join(each.in_words() for each in survey.signals_over.get(name, ()))
         yield f"{name} has {signals}. Remove its cause, add a node, or raise that max under nodeSignals."
@@ -205,7 +205,7 @@ def _fix_ceiling(name: str, index: int, survey: Survey) -> Iterator[str]:
         elif total <= 100:
             classes = {pod.settings.class_name} | survey.classes_below(name, resource, total / 100)
             keys = " and ".join(f"classes.{each}.maxUtilization.{word}" for each in sorted(classes))
-            pool = survey.settings_on(name).node_pool
+            pool = survey.cluster.settings_on(pod, name).node_pool
             where = f"the policy's node pool {pool}" if pool else "the policy"
             yield f"Raise {keys} in {where} to {math.ceil(total - 1e-6)}%."
 
@@ -218,8 +218,8 @@ def _stage(pod: Pod) -> str:
     )
 
 
-def _outlook(group: NodeGroup, survey: Survey) -> str:
-    after, limit = survey.pod.settings.relax_after, survey.policy.relax_limit
+def _outlook(nearest: str, group: NodeGroup, survey: Survey) -> str:
+    after, limit = survey.cluster.settings_on(survey.pod, nearest).relax_after, survey.policy.relax_limit
     if after == math.inf:
         return "Give the pod a class or an SLO that allows relaxing: its ceiling is never relaxed."
     # In the end the pod counts for no more than its request.

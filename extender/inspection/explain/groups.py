@@ -62,6 +62,6 @@ def group_message(
         node = screening.nodes[index]
         zone = node.info.labels.get(survey.policy.zone_label, "")
         faults = [line for reason in node.blocks for line in describe_on_node(reason, node.info)]
-        pool = survey.settings_on(names[index]).node_pool
+        pool = survey.cluster.settings_on(survey.pod, names[index]).node_pool
         survey.fill(message.details.add(name=names[index], zone=zone, faults=faults, node_pool=pool), index)
     return message

@@ -11,7 +11,6 @@ from extender.evaluation.evaluator import Evaluator, passing
 from extender.inspection.explain.preview import rule_verdicts
 from extender.inspection.explain.screening import Screening
 from extender.placement.placer import Placer
-from extender.policy.resolve import PodPolicy
 from extender.simulation.messages import describe_replacement, describe_verdict
 from extender.simulation.simulator import Simulator
 from extender.state.node_load import TOLERANCE
@@ -103,10 +102,6 @@ class Survey:
 
     def describe(self, verdict: Verdict) -> str:
         return describe_verdict(verdict, self.policy, self.zone_cap, self.last_resort)
-
-    def settings_on(self, name: str) -> PodPolicy:
-        node = self._nodes.get(name)
-        return self.pod.settings.on(node.pool) if node else self.pod.settings
 
     def classes_below(self, name: str, resource: int, share: float) -> set[str]:
         """Those of the pods on a node that hold its ceiling under a share."""

@@ -12,7 +12,7 @@ from extender._proto import what_if_pb2 as pb
 from extender.controllers.rebalancing.rules.disruption_budgets import DisruptionBudgets
 from extender.inspection.rpc.refusals import RpcError
 from extender.planning.hpa_caps import hpas_over_caps
-from extender.planning.other_policy import copy_cluster
+from extender.planning.other_policy import copy_cluster, runs_under_the_same_rules
 from extender.planning.rehearsal import Rehearsal
 from extender.policy.load import PolicyError, load_policy
 from extender.policy.suggest import printable
@@ -47,12 +47,16 @@ class WhatIf:
             before, response = rehearsal.shares()[0], pb.WhatIfResponse()
             await self._fill_delays(response, sorted(set(request.drain)))
             if rows := drained | lost:
-                placements = rehearsal.drain(rows, list(request.lose_zones))
+                await finish(_fill_pods(response, rehearsal, rehearsal.drain(rows, list(request.lose_zones))))
+                await finish(_fill_nodes(response, rehearsal, before))
             else:
-                pods = [pod async for pod in paced(list(cluster.pods.values())) if _would_be_placed(pod)]
-                placements = rehearsal.place_again(pods)
-            await finish(_fill_pods(response, rehearsal, placements))
-            await finish(_fill_nodes(response, rehearsal, before))
+                await finish(_fill_nodes(response, rehearsal, before))  # an edit moves no pod that runs
+                pods = [
+                    pod
+                    async for pod in paced(list(cluster.pods.values()))
+                    if _would_be_placed(pod) and not runs_under_the_same_rules(pod, cluster, self._cluster)
+                ]
+                await finish(_fill_pods(response, rehearsal, rehearsal.place_again(pods)))
             async for short in paced(hpas_over_caps(rehearsal.simulator)):
                 if short and len(response.hpas_over_caps) < MAX_ENTRIES:
                     response.hpas_over_caps.add(**short._asdict())

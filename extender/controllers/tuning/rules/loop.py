@@ -41,8 +41,7 @@ class Loop:
     def decide(self, pod: Pod, node_name: str, reserved: Reserved, now: float) -> None:
         if self.log.of(pod.info.uid):  # the scheduler repeated a bind that was still being written
             return
-        policy, node = self.cluster.policy, self.cluster.nodes.get(node_name)
-        settings = pod.settings.on(node.pool) if node else pod.settings
+        policy, settings = self.cluster.policy, self.cluster.settings_on(pod, node_name)
         decision = Decision(
             at=now,
             uid=pod.info.uid,

@@ -137,8 +137,7 @@ class Monitor:
         if overload.since < decision.at or _is_exempt(decision, pod, resource):
             return None
         # The highest of these: a lowered ceiling makes headroom, and must not turn old decisions bad.
-        node = self._cluster.nodes.get(overload.node)
-        settings = pod.settings.on(node.pool) if node else pod.settings
+        settings = self._cluster.settings_on(pod, overload.node)
         ceiling = max(
             each[resource] for each in (decision.ceiling, settings.ceiling, settings.configured_ceiling)
         )
