@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import gc
 import resource
 import time
 
@@ -10,15 +9,20 @@ from bench import synthetic
 from bench.common import positive
 from bench.status import _turns, idle_extender
 from extender._proto.what_if_pb2 import WhatIfRequest
+from extender.runtime.garbage import collect_garbage
 
 
 async def _measure(nodes: int, pods: int) -> None:
     started = time.process_time()
     extender = idle_extender(nodes, pods, with_rules=True)
     reading, before = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    gc.freeze()  # as `serve` does
+    ready = asyncio.Event()
+    collector = asyncio.create_task(collect_garbage(ready))  # as `serve` does
+    ready.set()
+    await asyncio.sleep(0)
     async with _turns() as turns:
         answer = await extender.what_if.answer(WhatIfRequest(lose_zones=synthetic.ZONES[:1]))
+    collector.cancel()
     grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     print(f"{nodes:,} nodes, {pods:,} pods: {answer.placed:,} placed, {answer.pending_count:,} left.")
     print(

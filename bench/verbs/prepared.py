@@ -35,7 +35,7 @@ _POLL_SECONDS = 3600
 
 class PodKind(StrEnum):
     PLAIN = "gets a shortlist"
-    CHOOSY = "has a soft rule"
+    CHOOSY = "gets every node"
 
 
 async def _at_once(*_: object) -> None:
@@ -55,12 +55,7 @@ def _pending_pod(nodes: int, index: int, kind: PodKind) -> Json:
     pod = synthetic.pod(index * 7 * synthetic.REPLICAS % (nodes * _RUNNING_PER_NODE))
     pod["metadata"] |= dict.fromkeys(("name", "uid"), f"{kind.name.lower()}-{index}")
     if kind is PodKind.CHOOSY:
-        spread = {
-            "maxSkew": 1,
-            "topologyKey": "kubernetes.io/hostname",
-            "whenUnsatisfiable": "ScheduleAnyway",
-        }
-        pod["spec"]["topologySpreadConstraints"] = [spread]
+        pod["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": "gpu"}]
     pod["metadata"]["annotations"]["slo-extender.io/max-pods-per-zone"] = "4"
     return pod
 

@@ -49,6 +49,11 @@ class Filtered(NamedTuple):
     shortlist: Listed | None = None  # which of the passing nodes to name, if not all
     cause: str = ""  # what sets this refusal apart from the pod's others
 
+    @property
+    def has_its_node(self) -> bool:
+        """Whether one node was listed alone, on which the pod counts without waiting for its bind."""
+        return self.shortlist is not None and self.pod.watched and self.shortlist.tobytes().count(1) == 1
+
 
 class Reserved(NamedTuple):
     verdict: Verdict  # by the rules; in Audit the pod is reserved all the same

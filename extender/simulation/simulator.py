@@ -1,8 +1,7 @@
 """Applies kube-scheduler's filters and then ours to a snapshot."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from heapq import heappop, heappush
 from typing import NamedTuple, Self
 
@@ -155,7 +154,14 @@ class Simulator:
         while heap:
             pods.append(heappop(heap)[-1])
             yield None
-        fit = partial(self.fit, now=now, among=among, waited=waited, last_resorts=waited is not None)
+        last: dict[Hashable, Diagnosis] = {}  # replicas come in a row, and fare alike until one is placed
+
+        def fit(pod: Pod) -> Diagnosis:
+            if (key := _equivalence_class(pod)) not in last:
+                last.clear()
+                last[key] = self.fit(pod, now, among=among, waited=waited, last_resorts=waited is not None)
+            return last[key]
+
         while pods:
             left = []  # without their diagnoses, each of which has masks of every node
             for pod in pods:
@@ -164,6 +170,7 @@ class Simulator:
                 diagnosis = fit(pod)
                 if (destination := choose(pod, diagnosis)) is not None:
                     snapshot.add_pod(pod, destination)
+                    last.clear()
                     yield Placement(pod, destination, diagnosis)
                 elif pod.info.template.rules.depends_on_pods:  # a later pod may be the one that it needs
                     left.append(pod)
@@ -205,6 +212,14 @@ class Simulator:
 def lacks_room(pod: PodInfo, table: NodeTable) -> Mask:
     """Applies only the filter on requests, for the verbs. The table must not count the pod."""
     return node_resources.refuse_full(pod, table).nodes
+
+
+def _equivalence_class(pod: Pod) -> Hashable:
+    info = pod.info
+    if info.claims or not info.is_controlled_by("ReplicaSet"):
+        return info.uid
+    needs = info.template, info.request, info.priority, replacement_estimate(pod)
+    return info.controller, id(info.labels), id(pod.settings), pod.ours, *needs
 
 
 def _hardest_first(pod: Pod) -> tuple[bool, int, int, str, str]:

@@ -79,6 +79,13 @@ def test_a_node_that_was_passed_alone_has_its_runners_up_on_record():
     assert ranking == (("n0", 10), ("n1", 9), ("n2", 9), ("n3", 9))
 
 
+def test_only_a_pod_that_was_passed_one_node_spares_the_next_the_wait_for_its_bind():
+    world = large_world()
+    pods = pod("alone", **REPLICA), pod("listed", owner=("StatefulSet", "db"))
+    results = [world.placer.filter(world.put(each), world.names, world.now, shorten=True) for each in pods]
+    assert [each.has_its_node for each in results] == [True, False]
+
+
 def test_the_scheduler_keeps_a_choice_where_its_default_spreading_would_differ():
     world = large_world()
     for name in world.names[1:]:

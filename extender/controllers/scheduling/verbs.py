@@ -134,7 +134,8 @@ class Verbs:
 
     def _filter(self, offer: ExtenderArgs) -> bytes:
         result = self._placer.filter(offer.pod, offer.names, self._clock.now(), shorten=True)
-        if result.passed and result.pod.ours and not self._placer.awaits_volume(result.pod):
+        is_open = result.passed and not result.has_its_node
+        if is_open and result.pod.ours and not self._placer.awaits_volume(result.pod):
             self._turns.expect_bind(offer.pod.uid)
         self._report(result)
         return filter_reply(offer, result)
