@@ -24,7 +24,7 @@ from bench.chaos.checker.rest import (
     check_waiting,
     memory_growth,
 )
-from bench.chaos.checker.rules import DEPLOYMENTS, WARM_UP, Finding
+from bench.chaos.checker.rules import DEPLOYMENTS, USED_SHARE, WARM_UP, Finding
 from bench.chaos.churn import STORAGE_CLASS, Churn
 from bench.chaos.faults import Faults
 from bench.chaos.relays import Relays, Tampering
@@ -183,12 +183,21 @@ class Run:
 
         if has_surged():
             return []
-        pods = list(self._history.live.values())
-        self._nodes.heat_only(
-            {pod.app: pod.node for pod in pods if pod.app in DEPLOYMENTS and pod.node}.values()
-        )
-        missing = Finding("eviction", "no pod was moved off a hot node, though others had room")
-        return self._until_clear(lambda: [] if has_surged() else [missing])
+        self._nodes.cool()
+        homes = {pod.app: pod.node for pod in list(self._history.live.values()) if pod.is_ours and pod.node}
+
+        def keep_hot() -> list[Finding]:
+            for node in {homes[app] for app in DEPLOYMENTS & homes.keys()}:
+                pods = [pod for pod in list(self._history.live.values()) if pod.node == node]
+                ceiling = min((pod.rules.ceiling[0] for pod in pods if pod.is_ours), default=0)
+                self._nodes.heat_just_over(node, ceiling, USED_SHARE * sum(pod.request[0] for pod in pods))
+            return (
+                []
+                if has_surged()
+                else [Finding("eviction", "no pod was moved off a hot node, though others had room")]
+            )
+
+        return self._until_clear(keep_hot)
 
     def _come_to_rest(self) -> list[Finding]:
         """The last pods are refused for load, which then falls: only a wake-up brings them back."""

@@ -3,7 +3,6 @@
 import math
 import random
 import time
-from collections.abc import Iterable
 
 import yaml
 
@@ -16,6 +15,7 @@ NAMESPACE, OWN_NAMESPACE = "default", "kube-system"
 GENERAL, EDGE, LARGE = "general", "edge", "large"
 # The DaemonSet runs on the edge nodes, which are always hot. Only large pods use the idle ones.
 _POOLS = {GENERAL: 45, EDGE: 3, LARGE: 3}
+_NODE_CORES = 8
 _HOT_SHARE = 0.2
 _DRIFTS_BEFORE_FIRST_WAVE = 15
 _DRIFTS_BETWEEN_WAVES = 150
@@ -78,7 +78,9 @@ class Nodes:
             for number in range(count):
                 name, labels = f"{pool}-{number}", {rules.POOL_KEY: pool}
                 lab.api.create(
-                    objects.node(name, "abc"[number % rules.ZONES], cpu="8", memory="32Gi", labels=labels)
+                    objects.node(
+                        name, "abc"[number % rules.ZONES], cpu=str(_NODE_CORES), memory="32Gi", labels=labels
+                    )
                 )
                 self._usage.set_background(name, cpu=0.93 if pool == EDGE else 0.05, memory=0.05)
         for name in self.general:
@@ -103,10 +105,10 @@ class Nodes:
     def cool(self) -> None:
         self._set_all(0.3)
 
-    def heat_only(self, names: Iterable[str]) -> None:
-        self.cool()
-        for name in names:
-            self._usage.set_background(name, cpu=0.95, memory=0.3)
+    def heat_just_over(self, name: str, ceiling: float, cores_of_pods: float) -> None:
+        """By so little that moving one pod cools it. The rebalancer leaves a hotter node alone."""
+        background = max(ceiling + 0.01 - cores_of_pods / _NODE_CORES, 0)
+        self._usage.set_background(name, cpu=background, memory=0.1)
 
     def _set_all(self, cpu: float) -> None:
         for name in self.general:

@@ -84,7 +84,7 @@ def _built_in_classes() -> str:
         ]
         for name, each in BUILT_IN_CLASSES.items()
     )
-    return _table(["class", "CPU", "memory", "strategy", "relaxAfter", "violationWeight"], rows)
+    return _table(["Class", "CPU", "Memory", "Strategy", "relaxAfter", "violationWeight"], rows)
 
 
 def policy_reference() -> str:
