@@ -21,6 +21,7 @@ from bench.chaos.checker.rules import (
     REVISION_KEY,
     SCHEDULER_NAME,
     SLO_CAPS,
+    STATEFUL_SET_PREFIX,
     USED_SHARE,
     ZONES,
 )
@@ -182,7 +183,7 @@ class Churn:
     def _new_set(self, restored: bool) -> _App:
         """A restored set finds two volumes in one zone, which is over its cap."""
         cap = 1 if restored else self._random.choice([1, 2])
-        app = self._draw_app(f"set-{next(self._serial)}", cap, labelled=True)
+        app = self._draw_app(f"{STATEFUL_SET_PREFIX}{next(self._serial)}", cap, labelled=True)
         annotations = {SELECTED_NODE: self._random.choice(self._nodes.general)}
         claims = [
             {"name": f"data-{app.name}-{ordinal}", "namespace": NAMESPACE, "annotations": annotations}

@@ -26,7 +26,7 @@ def check_evictions(history: History, replicas: Sequence[Traffic], seen: Counter
     earlier: list[tuple[Pod, Move]] = []
     for pod in history.evictions:
         seen["evictions"] += 1
-        if pod.app not in rules.REPLICA_SETS:
+        if pod.app not in rules.REPLICA_SETS and not pod.app.startswith(rules.STATEFUL_SET_PREFIX):
             faults = ["though it may not be moved"]
         elif (move := history.moves.get(pod.uid)) is None or move.destination in ("", pod.node):
             faults = ["with no destination on record"]
@@ -72,7 +72,7 @@ def _lack_of_room(history: History, replicas: Sequence[Traffic], pod: Pod, move:
 
 
 def _past_budget(pod: Pod, siblings: Sequence[Pod], seen: Counter[str]) -> Iterator[str]:
-    replicas, fewest = rules.REPLICA_SETS[pod.app]
+    replicas, fewest = rules.REPLICA_SETS.get(pod.app, (0, 0))
     left = sum(each is not pod and each.started < pod.evicted < each.leaving for each in siblings)
     seen["evictions that used up a PodDisruptionBudget"] += left == fewest
     if pod.is_released(pod.evicted):

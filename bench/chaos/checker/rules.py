@@ -31,6 +31,7 @@ ZONES = 3
 # The apps that the rebalancer may move: their replicas, and how many a PDB keeps available.
 REPLICA_SETS = {f"web-{number}": (6, (6, 5, 5, 5, 0, 0)[number % 6]) for number in range(12)}
 DEPLOYMENTS = frozenset(list(REPLICA_SETS)[6:])  # their moves surge
+STATEFUL_SET_PREFIX = "set-"  # these may move too, within their volume's zone, and have no PDB
 MOVE_AFTER, MAX_PER_NODE, MAX_CONCURRENT, MAX_PER_HOUR = 2, 1, 2, 450
 MAX_PLACEHOLDERS = 4
 
