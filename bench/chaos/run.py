@@ -225,7 +225,7 @@ class Run:
 
         if findings := findings or self._until_clear(left_over):
             return findings
-        self._faults.write_policy(world.policy() | {"autoscaler": {}})
+        self._faults.write_policy(world.policy() | {"autoscaler": {"kind": "None"}})
         return self._until_clear(lambda: check_left_behind(self._history, may_keep_nodes=False))
 
     def _unrest(self) -> list[Finding]:

@@ -55,7 +55,8 @@ class Snapshot:
         self._index = PodIndex()
         self._groups: dict[GroupKey, Group] = {}
         self._load_in_namespace: dict[str, dict[tuple[int, int, int], int]] = {}
-        self._undo: list[Callable[[], None]] = []
+        # Each is handed the snapshot. A closure over it would keep its table until a full garbage collection.
+        self._undo: list[Callable[[Snapshot], None]] = []
 
     @property
     def indexes(self) -> tuple[PodIndex, PodIndex]:
@@ -76,7 +77,7 @@ class Snapshot:
 
     def roll_back(self, mark: int) -> None:
         while len(self._undo) > mark:
-            self._undo.pop()()
+            self._undo.pop()(self)
 
     def commit(self) -> None:
         """Frees what a rollback would need. No earlier mark may be used afterwards."""
@@ -121,7 +122,7 @@ class Snapshot:
         table.set_pool(row, pool_of(policy, node.labels))
         table.forget_sample(row)
         table.sampled_at[:, row] = now
-        self._undo.append(lambda: self.table.describe(row, None))
+        self._undo.append(lambda snapshot: snapshot.table.describe(row, None))
         return row
 
     def change_node(self, row: int, node: NodeInfo | None) -> None:
@@ -129,7 +130,7 @@ class Snapshot:
         table = self._own_table()
         old = table.nodes.infos[row]
         table.nodes.put(row, node)
-        self._undo.append(lambda: self.table.nodes.put(row, old))
+        self._undo.append(lambda snapshot: snapshot.table.nodes.put(row, old))
 
     def set_measured(self, row: int, amounts: Iterable[float]) -> None:
         self._set("measured", (slice(None), row), list(amounts))
@@ -177,7 +178,7 @@ class Snapshot:
     def _set(self, column: str, where: object, values: object) -> None:
         cells = getattr(self._own_table(), column)
         old, cells[where] = cells[where].copy(), values
-        self._undo.append(lambda: getattr(self.table, column).__setitem__(where, old))
+        self._undo.append(lambda snapshot: getattr(snapshot.table, column).__setitem__(where, old))
 
     def _live_entry(self, uid: str) -> _Contribution | None:
         pod, nodes = self.cluster.pods.get(uid), self.cluster.nodes
@@ -196,10 +197,10 @@ class Snapshot:
         uid = entry.pod.info.uid
         was_changed, before = uid in self._entries, self._entries.get(uid)
 
-        def undo() -> None:
-            self._count(entry, -sign, before)
+        def undo(snapshot: Snapshot) -> None:
+            snapshot._count(entry, -sign, before)
             if not was_changed:
-                del self._entries[uid]
+                del snapshot._entries[uid]
 
         self._count(entry, sign, entry if sign > 0 else None)
         self._undo.append(undo)

@@ -1,6 +1,7 @@
 """A snapshot's changes give what the same changes give in the live cache, and leave no trace there."""
 
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -134,3 +135,15 @@ def test_a_drained_pod_follows_the_pod_that_it_must_run_beside():
         replica("cache", app="cache", on="a1", cpu="1", affinity={"podAffinity": {REQUIRED: [BY_NODE]}})
     )
     assert drained(world, "a1") == {"web": "a2", "cache": "a2"}
+
+
+def test_a_changed_fork_is_freed_without_the_cycle_collector():
+    world = World()
+    world.node("a1", 0.1)
+    running = world.cluster.pods[world.put(replica("web", on="a1")).uid]
+    snapshot = Simulator(world.cluster).fork().snapshot
+    snapshot.add_pod(running, snapshot.add_node(read_node(objects.node("new", "a")), world.now))
+    snapshot.change_node(0, None)
+    table = weakref.ref(snapshot.table)
+    del snapshot
+    assert table() is None
