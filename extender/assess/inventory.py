@@ -95,8 +95,7 @@ class Inventory:
 
     @cached_property
     def is_ready(self) -> Mask:
-        table = self.cluster.nodes.table
-        return table.nodes.field("ready").where(bool) & table.allocatable.all(axis=0)
+        return self.cluster.nodes.table.is_ready()
 
     def evaluated_pods(self) -> list[Pod]:
         return [pod for pod in self.cluster.pods.values() if is_evaluated(pod)]

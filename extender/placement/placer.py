@@ -239,10 +239,7 @@ class Placer:
         with self.evaluating(pod, now, may_relax=may_relax) as evaluator:
             (cpu,), (memory,) = evaluator.projected(rows).tolist()
             verdicts, resort = evaluator.decide(rows)
-            verdict, ceiling = (
-                Verdict(verdicts.item()),
-                pod.settings.on(evaluator.table.pool_at(rows.item())).ceiling,
-            )
+            verdict, ceiling = Verdict(verdicts.item()), self.cluster.settings_on(pod, node).ceiling
             if (
                 verdict is Verdict.PASS
                 and (cpu > ceiling[0] or memory > ceiling[1])

@@ -11,7 +11,6 @@ from extender.evaluation.evaluator import passing
 from extender.policy.pools import default_ceiling
 from extender.simulation.diagnosis import Diagnosis
 from extender.simulation.simulator import Placement, Simulator
-from extender.state.node_columns import Mask
 from extender.state.pods import Pod
 
 _LONG_ENOUGH = sys.float_info.max  # for any pod that ever relaxes
@@ -24,8 +23,7 @@ class Rehearsal:
     def __init__(self, simulator: Simulator, now: float, *, enforces: bool) -> None:
         self.simulator, self.now, self._enforces = simulator.fork(), now, enforces
         self.cluster, self.snapshot = simulator.cluster, self.simulator.snapshot
-        table = self.snapshot.table
-        self.is_usable: Mask = table.nodes.field("ready").where(bool) & table.allocatable.all(axis=0)
+        self.is_usable = self.snapshot.table.is_ready()
         self._turn, self._drained = 0, set[int]()
 
     def rows_in_zones(self, zones: Collection[str]) -> list[int]:

@@ -32,14 +32,13 @@ def pool_selectors(policy: Policy) -> object:
 
 def pools_for(policy: Policy, class_name: str) -> Iterator[Pool]:
     """Gives every pool on which the class may have other settings."""
-    canary = policy.canary
-    has_canary_nodes = bool(canary and canary.node_selector)
-    for each in (None, *policy.node_pools):
-        is_named = each is not None and class_name in each.classes
-        if each and is_named:
-            yield Pool(each.name)
-        if canary and has_canary_nodes and (is_named or class_name in canary.classes):
-            yield Pool(each.name if each else "", is_canary=True)
+    own = [each.name for each in policy.node_pools if class_name in each.classes]
+    yield from map(Pool, own)
+    if policy.canary and policy.canary.node_selector:
+        every = ["", *(each.name for each in policy.node_pools)]
+        yield from (
+            Pool(name, is_canary=True) for name in (every if class_name in policy.canary.classes else own)
+        )
 
 
 def class_on(policy: Policy, class_name: str, pool: Pool) -> PodClass:

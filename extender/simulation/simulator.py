@@ -137,9 +137,8 @@ class Simulator:
         It yields None between steps, so that its caller can pause.
         """
         snapshot, among = self.snapshot, among.copy()
-        heap: list[
-            tuple[bool, int, int, str, str, Pod]
-        ] = []  # since one sort of a zone's pods holds the loop
+        # A heap, since one sort of a zone's pods would hold the loop.
+        heap: list[tuple[bool, int, int, str, str, Pod]] = []
         for row in rows:
             among[row], node = False, snapshot.table.nodes.infos[row]
             cordoned = node and node._replace(cordoned=True, taints=(*node.taints, CORDON))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from extender._native.kernels import Columns
 from extender._native.totals import Totals
 from extender.policy.pools import NO_POOL, Pool
-from extender.state.node_columns import NodeColumns
+from extender.state.node_columns import Mask, NodeColumns
 from extender.state.node_info import PREFER_NO_SCHEDULE, NodeInfo
 from extender.state.pods import Expected, Pod
 from extender.state.profiles import HOURS_A_DAY
@@ -71,6 +71,10 @@ class NodeTable:
             larger.others[name] = np.pad(column, ((0, 0), (0, len(larger) - len(self))))
         larger.nodes, larger.pools = self.nodes.copy(len(larger)), list(self.pools)
         return larger
+
+    def is_ready(self) -> Mask:
+        """Returns the Ready nodes whose size is known."""
+        return self.nodes.field("ready").where(bool) & self.allocatable.all(axis=0)
 
     def set_pool(self, row: int, pool: Pool) -> None:
         if pool not in self.pools:

@@ -19,7 +19,7 @@ from extender.inspection.explain.survey import Loads, Survey
 from extender.placement.placer import Placer
 from extender.placement.preemption_attempts import awaits_victims
 from extender.policy.discovered import source_of
-from extender.policy.pools import NO_POOL, Pool
+from extender.policy.resolve import PodPolicy
 from extender.policy.suggest import nearest
 from extender.simulation.tolerations import seconds_allowed
 from extender.state.fields import sections
@@ -65,8 +65,7 @@ class Explanation:
         for _, row, node in sorted((node.name, row, node) for row, node in enumerate(nodes) if node):
             self._screening.add(row, node)
             yield
-        own_node = self._cluster.nodes.get(info.node)
-        response.settings.CopyFrom(_settings_of(pod, own_node.pool if own_node else NO_POOL))
+        response.settings.CopyFrom(_settings_of(pod, self._cluster.settings_on(pod, info.node)))
         if subject.info.node:
             self._explain_bound(pod, now)
         else:
@@ -236,8 +235,7 @@ class Explanation:
         )
 
 
-def _settings_of(pod: Pod, pool: Pool) -> pb.PodSettings:
-    settings = pod.settings.on(pool)
+def _settings_of(pod: Pod, settings: PodPolicy) -> pb.PodSettings:
     return pb.PodSettings(
         scheduler_name=pod.info.scheduler,
         class_name=settings.class_name,
