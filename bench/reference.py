@@ -114,7 +114,8 @@ def _weight_factor(node: PlainNode, demand: Demand) -> float:
     if not demand.risk_weight:
         return 1.0
     mean = 1 + node.weighted / max(node.estimated[CPU], 1)
-    return math.pow(max((8 * mean + demand.risk_weight) / (9 * demand.risk_weight), 1), 0.25)
+    factor = math.pow(max((8 * mean + demand.risk_weight) / (9 * demand.risk_weight), 1), 0.25)
+    return 1 + (factor - 1) * min(demand.weighted_size / node.allocatable[CPU], 1)
 
 
 def _outlook(node: PlainNode, demand: Demand, resource: int) -> tuple[float, float]:

@@ -77,7 +77,7 @@ cdef struct Need:
     double request[2]
     double ceiling[2]
     double relax_limit[2]
-    double fresh_since, risk_weight
+    double fresh_since, risk_weight, weighted_size
     bint reject_stale, exempt, may_relax, by_request, is_replacement
 
 
@@ -89,6 +89,7 @@ cdef Need read_need(demand) except *:
     need.relax_limit[0], need.relax_limit[1] = demand.relax_limit
     need.fresh_since = demand.fresh_since
     need.risk_weight = demand.risk_weight
+    need.weighted_size = demand.weighted_size
     need.reject_stale = demand.reject_stale
     need.exempt = demand.exempt
     need.may_relax = demand.may_relax

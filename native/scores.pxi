@@ -101,7 +101,9 @@ cdef inline double weight_factor(Columns table, const Need* need, int32_t row) n
     """How much fuller the node counts as, because its work weighs more than the pod's."""
     cdef double mean = 1 + table.weighted[row] / max(table.estimated[0, row], 1)
     cdef double ratio = (8 * mean + need.risk_weight) / (9 * need.risk_weight)
-    return sqrt(sqrt(ratio)) if ratio > 1 else 1
+    if ratio <= 1:
+        return 1
+    return 1 + (sqrt(sqrt(ratio)) - 1) * min(need.weighted_size / table.allocatable[0, row], 1.0)
 
 
 cdef void score_by_load(

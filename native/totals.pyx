@@ -2,11 +2,27 @@
 
 from libc.stdint cimport int32_t
 
+cdef double MAX_SWING = 1e6  # so that sums of squares stay exact
+
+
+cpdef double swing_of(forecast, double estimate) except -1:
+    """How far a pod's usage moves in a day. With no forecast, all of it may."""
+    if forecast is None:
+        return min(estimate, MAX_SWING)
+    cdef bytes packed = forecast.packed
+    cdef const float* hours = <const float*><const char*>packed
+    cdef double lowest = MAX_SWING, highest = 0
+    cdef size_t hour
+    for hour in range(len(packed) // sizeof(float)):
+        lowest, highest = min(lowest, hours[hour]), max(highest, hours[hour])
+    return min(highest, MAX_SWING) - lowest
+
 
 cdef class Totals:
     """Writable views of a NodeTable's sums. `sign` is 1 or -1."""
 
     cdef double[:, ::1] in_flight, starting, estimated, non_zero_requested, requested, forecast_now
+    cdef double[::1] squared_swings
     cdef int32_t[::1] pods, workload_pods
     cdef int32_t[:, ::1] forecast_pods
     cdef double[:, :, ::1] forecast
@@ -18,6 +34,7 @@ cdef class Totals:
         self.pods = table.pods
         self.workload_pods = table.workload_pods
         self.estimated = table.estimated
+        self.squared_swings = table.squared_swings
         self.non_zero_requested = table.non_zero_requested
         self.forecast_now = table.forecast_now
         self.forecast_pods = table.forecast_pods
@@ -33,6 +50,8 @@ cdef class Totals:
         self.check(0, row)
         self.pods[row] += sign
         self.workload_pods[row] += sign * is_workload
+        cdef double swing = swing_of(forecasts[0], estimate[0])
+        self.squared_swings[row] += sign * swing * swing
         for resource in range(2):
             self.requested[resource, row] += sign * <double>requested[resource]
             self.estimated[resource, row] += sign * <double>estimate[resource]

@@ -78,6 +78,9 @@ SIBLING_WEIGHTS: dict[Scorer, tuple[float, float]] = {
 }
 _SCORERS = {strategy: Scorer[strategy.name] for strategy in Strategy}
 _PACKING = (Scorer.BINPACK, Scorer.MOST_REQUESTED)
+# Weights count in full where a full node's load would swing by this share. Steadier load does not surprise
+# critical work, and room that is kept beside it only overloads the other nodes.
+_FULL_SWING = 0.22
 _ONE_EMPTY_ZONE = array("i", [0])
 
 
@@ -99,6 +102,9 @@ class Demand(NamedTuple):
     siblings_per_row: dict[int, int]
     forecasts: Forecasts = NO_FORECASTS
     risk_weight: float = 0.0  # 0 where every pod has the same, so that weights play no part
+    weighted_size: float = (
+        0.0  # weights count in full on a node with up to this much CPU, and less on a larger
+    )
     by_request: bool = False  # a stale node's pods count by their requests too
     is_replacement: bool = False  # the pods that are gone since a node's sample do not count
     packed_by: tuple[tuple[str, int], ...] = ()  # the extended resources that it is packed by
@@ -137,6 +143,7 @@ def demand_of(
             per_zone[other.counted_zone] -= 1
     cap = cluster.zone_cap(settings.zone_cap, size, outages) if settings.zone_cap else None
     scorer = _SCORERS[settings.strategy] if policy.enforces or pod.observed else Scorer.STOCK
+    is_weighted = cluster.nodes.has_other_weights(settings.risk_weight)
     return Demand(
         estimate=pod.estimate,
         request=pod.request,
@@ -155,7 +162,8 @@ def demand_of(
         siblings_per_zone=per_zone,
         siblings_per_row=counts_of(group.rows),
         forecasts=pod.forecasts,
-        risk_weight=settings.risk_weight if cluster.nodes.has_other_weights(settings.risk_weight) else 0.0,
+        risk_weight=settings.risk_weight if is_weighted else 0.0,
+        weighted_size=cluster.nodes.table.volatility(pod) / _FULL_SWING**2 if is_weighted else 0.0,
         packed_by=_extended(pod.info) if pod.info.template.other_requests and scorer in _PACKING else (),
         may_waive=may_waive,
         can_relax=settings.relax_after < math.inf,

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender._native.kernels import Columns
-from extender._native.totals import Totals
+from extender._native.totals import Totals, swing_of
 from extender.policy.pools import NO_POOL, Pool
 from extender.state.node_columns import Mask, NodeColumns
 from extender.state.node_info import PREFER_NO_SCHEDULE, NodeInfo
 from extender.state.pods import Expected, Pod
 from extender.state.profiles import HOURS_A_DAY
+from extender.state.samples import CPU
 
 NO_ZONE = 0
 Rows = NDArray[np.int32]
@@ -35,6 +36,7 @@ class NodeTable:
         self.in_flight, self.estimated = self.unmeasured = np.zeros((2, 2, size))
         self.starting = np.zeros((2, size))  # what those pods use above that while they start; for scores
         self.weighted = np.zeros(size)  # estimates of CPU, each times what its risk weight is over 1
+        self.squared_swings = np.zeros(size)  # of each pod's CPU
         self.exclusive = np.zeros(size)  # CPU that is idle but may be a Guaranteed pod's alone; for scores
         self.non_zero_requested = np.zeros((2, size))  # with a default for a pod that has no request
         self.requested = np.zeros((2, size))  # without, as kube-scheduler's filter counts them
@@ -108,6 +110,12 @@ class NodeTable:
         self.totals.count(row, estimate, pod.request, pod.info.request, expected.forecasts, is_workload, sign)
         if pod.settings.risk_weight != 1 and pod.is_evaluated:
             self.weighted[row] += sign * round(estimate[0] * (pod.settings.risk_weight - 1))
+
+    def volatility(self, pod: Pod) -> float:
+        """The variance of CPU usage for each millicore of work: the cluster's, or the pod's if that is more."""
+        estimate = pod.expected.unstated_estimate[CPU]
+        own = swing_of(pod.forecasts[CPU], estimate) ** 2 / max(estimate, 1)
+        return max(own, float(self.squared_swings.sum() / max(self.estimated[CPU].sum(), 1)))
 
     def count_other_requests(self, row: int, pod: Pod, sign: int) -> None:
         node = self.nodes.infos[row]

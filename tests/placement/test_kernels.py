@@ -80,6 +80,7 @@ def random_demand(rng, size):
             for unit in (100, 2**28)
         ),
         risk_weight=rng.choice([0, 1, 1, 8]),
+        weighted_size=rng.choice([0, 1500, 1e9]),
         is_replacement=rng.random() < 0.3,
         may_waive=True,
     )

@@ -100,7 +100,7 @@ class Plan:
         if len(rows) > _MAX_DESTINATIONS:
             rows = rows[evaluator.projected(rows).max(axis=0).argpartition(_MAX_DESTINATIONS)]
             rows = rows[:_MAX_DESTINATIONS]
-        gained = gains(table, pod, source, rows, self.now, bool(evaluator.demand.risk_weight))
+        gained = gains(table, pod, source, rows, self.now, evaluator.demand)
         return Option(pod, source, int(rows[gained.argmax()]), float(gained.max()), bool(len(beside)))
 
     def add_move(self, option: Option, cause: Cause, why: str, resource: int = CPU) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.evaluation.demand import Demand
 from extender.state.pods import Pod, usage_of
 from extender.state.profiles import HOURS_A_DAY, hour_of
 from extender.state.samples import CPU, RESOURCES
@@ -23,14 +24,12 @@ _CURVES = {False: (4, _hour_weights(30)), True: (8, _hour_weights(10))}
 _WEIGHT_SCALE = 2  # a move that hurts critical work costs an eviction as well
 
 
-def gains(
-    table: NodeTable, pod: Pod, source: int, destinations: Rows, now: float, is_weighted: bool
-) -> Floats:
+def gains(table: NodeTable, pod: Pod, source: int, destinations: Rows, now: float, demand: Demand) -> Floats:
     """By destination, in units of the source's risk at full load. Negative where the move does harm."""
     rows = np.append(destinations, source)
     hours = (hour_of(now) + np.arange(HOURS_A_DAY)) % HOURS_A_DAY
-    found = np.zeros(len(destinations))
-    weights, weights_after = _mean_weights(table, pod, rows) if is_weighted else (1.0, 1.0)
+    found, is_weighted = np.zeros(len(destinations)), bool(demand.risk_weight)
+    weights, weights_after = _mean_weights(table, pod, rows, demand) if is_weighted else (1.0, 1.0)
     for resource, used in zip(RESOURCES, usage_of(pod), strict=True):
         load = table.measured[resource, rows] + table.in_flight[resource, rows]
         not_forecast = np.maximum(load - table.forecast_now[resource, rows], 0)
@@ -49,12 +48,13 @@ def gains(
     return found
 
 
-def _mean_weights(table: NodeTable, pod: Pod, rows: Rows) -> tuple[Floats, Floats]:
+def _mean_weights(table: NodeTable, pod: Pod, rows: Rows, demand: Demand) -> tuple[Floats, Floats]:
     """Returns the risk weight of each node's work, before and after the pod leaves the last for it."""
     moved = np.append(np.ones(len(rows) - 1), -1) * pod.expected.unstated_estimate[CPU]
     work, above_one = table.estimated[CPU, rows], table.weighted[rows]
     after = (above_one + moved * (pod.settings.risk_weight - 1)) / np.maximum(work + moved, 1)
-    return 1 + _WEIGHT_SCALE * above_one / np.maximum(work, 1), 1 + _WEIGHT_SCALE * after
+    scale = _WEIGHT_SCALE * np.minimum(demand.weighted_size / table.allocatable[CPU, rows], 1)
+    return 1 + scale * above_one / np.maximum(work, 1), 1 + scale * after
 
 
 def _risk(shares: Floats, is_weighted: bool) -> Floats:
