@@ -18,7 +18,7 @@ from extender.runtime.network import BrokenReply
 # A TLS handshake costs both ends as much as several requests, so a burst shares a few connections.
 # Only a request that has waited for one of those opens another, as when the server is slow.
 _USUAL_CONNECTIONS = 16
-_PATIENCE_SECONDS = 0.25
+_PATIENCE_SECONDS = 1.0
 
 
 class Response(NamedTuple):

@@ -101,8 +101,11 @@ class Manager(Collector):
         """For a hook that other code calls. It gives None where it raised."""
 
         def call(*arguments: P.args, **keywords: P.kwargs) -> T | None:
-            with self.supervising(controller):
+            try:  # each bind calls several, and a context manager costs more than most of them
                 return hook(*arguments, **keywords)
+            except Exception:
+                with self.supervising(controller):
+                    raise
             return None
 
         return call

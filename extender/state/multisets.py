@@ -1,6 +1,5 @@
 """Counts of items. There are several for each workload, so a small one is a tuple, at a third of the size."""
 
-from collections import Counter
 from collections.abc import Hashable
 from typing import TypeVar
 
@@ -23,7 +22,7 @@ def changed(items: Multiset[_Item], item: _Item, sign: int) -> Multiset[_Item]:
 
 
 def counts_of(items: Multiset[_Item]) -> dict[_Item, int]:
-    return items if isinstance(items, dict) else dict(Counter(items)) if items else {}
+    return items if isinstance(items, dict) else {item: items.count(item) for item in items}
 
 
 def add_count(counts: dict[_Key, int], key: _Key, change: int) -> None:

@@ -58,8 +58,8 @@ class NodeLoad:
         return np.asarray(((table or self._nodes.table).sampled_at >= self.fresh_since(now)).all(axis=0))
 
     def is_measured(self, name: str, now: float) -> bool:
-        row = self._nodes.row_of.get(name)
-        return row is not None and bool(self._nodes.table.sampled_at[:, row].min() >= self.fresh_since(now))
+        row, sampled_at = self._nodes.row_of.get(name), self._nodes.table.sampled_at
+        return row is not None and bool(min(sampled_at[:, row].tolist()) >= self.fresh_since(now))
 
     def has_source(self, now: float) -> bool:
         """False when the source of usage has failed, and not just some nodes."""

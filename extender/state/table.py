@@ -112,7 +112,7 @@ class NodeTable:
             self.weighted[row] += sign * round(estimate[0] * (pod.settings.risk_weight - 1))
 
     def volatility(self, pod: Pod) -> float:
-        """The variance of CPU usage for each millicore of work: the cluster's, or the pod's if that is more."""
+        """The variance of CPU usage for each millicore of work: the cluster's, or the pod's if higher."""
         estimate = pod.expected.unstated_estimate[CPU]
         own = swing_of(pod.forecasts[CPU], estimate) ** 2 / max(estimate, 1)
         return max(own, float(self.squared_swings.sum() / max(self.estimated[CPU].sum(), 1)))
