@@ -3,6 +3,7 @@
 from libc.stdint cimport int32_t
 
 cdef double MAX_SWING = 1e6  # so that sums of squares stay exact
+cdef double MAX_OVERCOMMIT = 4
 
 
 cpdef double swing_of(forecast, double estimate) except -1:
@@ -23,6 +24,7 @@ cdef class Totals:
 
     cdef double[:, ::1] in_flight, starting, estimated, non_zero_requested, requested, forecast_now
     cdef double[::1] squared_swings
+    cdef const double[:, ::1] allocatable
     cdef int32_t[::1] pods, workload_pods
     cdef int32_t[:, ::1] forecast_pods
     cdef double[:, :, ::1] forecast
@@ -35,6 +37,7 @@ cdef class Totals:
         self.workload_pods = table.workload_pods
         self.estimated = table.estimated
         self.squared_swings = table.squared_swings
+        self.allocatable = table.allocatable
         self.non_zero_requested = table.non_zero_requested
         self.forecast_now = table.forecast_now
         self.forecast_pods = table.forecast_pods
@@ -59,6 +62,16 @@ cdef class Totals:
             forecast = forecasts[resource]
             if forecast is not None:
                 self.count_forecast(resource, row, forecast.packed, forecast.present, sign)
+
+    def volatility(self):
+        """The variance of CPU usage for each millicore of work. A node's size bounds its part in that."""
+        cdef double variance = 0, work = 0, size
+        cdef Py_ssize_t row
+        for row in range(self.squared_swings.shape[0]):
+            size = self.allocatable[0, row]
+            variance += min(self.squared_swings[row], size * size)
+            work += min(self.estimated[0, row], MAX_OVERCOMMIT * size)
+        return variance / max(work, 1)
 
     def count_in_flight(self, int resource, Py_ssize_t row, tuple flight, int sign):
         self.check(resource, row)

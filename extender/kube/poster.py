@@ -18,7 +18,9 @@ from extender.runtime.network import BrokenReply
 # A TLS handshake costs both ends as much as several requests, so a burst shares a few connections.
 # Only a request that has waited for one of those opens another, as when the server is slow.
 _USUAL_CONNECTIONS = 16
-_PATIENCE_SECONDS = 1.0
+# A Binding waits after its check of the lease, so this stays well under the pause at a handover, and under
+# what its timeout gives beyond the server's.
+_PATIENCE_SECONDS = 0.4
 
 
 class Response(NamedTuple):

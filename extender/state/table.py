@@ -115,7 +115,7 @@ class NodeTable:
         """The variance of CPU usage for each millicore of work: the cluster's, or the pod's if higher."""
         estimate = pod.expected.unstated_estimate[CPU]
         own = swing_of(pod.forecasts[CPU], estimate) ** 2 / max(estimate, 1)
-        return max(own, float(self.squared_swings.sum() / max(self.estimated[CPU].sum(), 1)))
+        return max(own, self.totals.volatility())
 
     def count_other_requests(self, row: int, pod: Pod, sign: int) -> None:
         node = self.nodes.infos[row]

@@ -89,6 +89,20 @@ def test_the_weight_leaves_with_the_pod():
     assert world.place(pod("new")) == "first"
 
 
+@pytest.mark.parametrize("cpu", ["500", "1G"])
+@pytest.mark.parametrize("node", ["nowhere", "other-0"])
+@pytest.mark.parametrize(("day", "chosen"), [((2000, 2000), "first"), ((500, 2000), "second")])
+def test_one_huge_pod_does_not_turn_the_weights_on_or_off(cpu, node, day, chosen):
+    world = two_learned_nodes(day, (450, 500))
+    for number in range(600):
+        other = replica(f"other-{number}", app="other", on=f"other-{number}", cpu="2")
+        world.node(other.node, 0.79)
+        world.put(other)
+    learn(world, other, *day)
+    world.put(pod("huge", cpu=cpu, nodeName=node))
+    assert world.place(replica("new", cpu="500m")) == chosen
+
+
 def test_a_swing_leaves_with_its_pod_though_the_forecast_changed_meanwhile():
     world = two_learned_nodes((500, 2000), (0, 500))
     table = world.cluster.nodes.table
