@@ -171,8 +171,11 @@ class ScaleUpController(Writer[Change]):
         self._record_request(need, f" The placeholder is {namespace}/{request.name}.", uid)
         return lambda: uid in self.cluster.pods or not request.uid
 
-    async def _remove(self, change: Remove) -> Seen:
+    async def _remove(self, change: Remove) -> Seen | None:
         info = change.placeholder
+        if info.terminating:
+            await delete_placeholder(self._kube, info.namespace, info.name, info.uid)
+            return None
         namespace, _, name = info.annotations.get(FOR_KEY, "").partition("/")
         pod = self.cluster.pods_by_name.get(namespace, {}).get(name)
         await self._delete(info.name, info.uid, pod or info, change.why)

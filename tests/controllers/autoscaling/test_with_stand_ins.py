@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from extender.controllers.autoscaling import scale_up
+from extender.kube.errors import ApiUnreachable
 from tests.controllers.autoscaling.scaled import PLACEHOLDER, ScaledCluster
 from tests.controllers.autoscaling.stand_ins import ClusterAutoscaler, Karpenter
 from tests.controllers.autoscaling.stock_filters import REQUIRED, node_terms
@@ -49,6 +51,32 @@ async def test_nodes_that_do_not_help_end_the_asking_even_across_a_restart(stand
     async with cluster.scaling():
         await asyncio.sleep(3 * MINUTE)
     assert (len(cluster.autoscaler.added), cluster.placeholders()) == (2, [])
+
+
+@pytest.mark.parametrize("has_finalizer", [False, True])
+@in_virtual_time
+async def test_a_placeholder_that_stays_terminating_is_deleted_again_and_holds_nothing_up(
+    stand_in, has_finalizer, monkeypatch
+):
+    cluster, deletions, delete = hot(stand_in), [], scale_up.delete_placeholder
+
+    async def first_is_cut_short(kube, namespace, name, uid):
+        deletions.append(name)
+        if len(deletions) == 1:
+            terminating = {"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}
+            cluster.api.update("pods", name, terminating, namespace)
+            raise ApiUnreachable("the connection was lost")
+        return (has_finalizer and name == deletions[0]) or await delete(kube, namespace, name, uid)
+
+    monkeypatch.setattr(scale_up, "delete_placeholder", first_is_cut_short)
+    async with cluster.serving():
+        cluster.deploy("first", **HUNGRY)
+        await seconds_until(cluster.placeholders, limit=MINUTE)
+        cluster.scale("first", 0)
+        await seconds_until(lambda: deletions, limit=MINUTE)
+        cluster.deploy("other", **HUNGRY)
+        await seconds_until(lambda: any("/other-" in each for each in cluster.asked_for()), limit=MINUTE)
+        assert len(cluster.placeholders()) == 1 + has_finalizer
 
 
 @in_virtual_time

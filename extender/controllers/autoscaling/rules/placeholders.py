@@ -85,11 +85,13 @@ def manifest(
     }
 
 
-def placeholders_in(cluster: Cluster, namespace: str) -> list[PodInfo]:
+def placeholders_in(cluster: Cluster, namespace: str, *, terminating: bool = False) -> list[PodInfo]:
     """This install's, the oldest first."""
     install, pods = install_of(cluster.scheduler_name), cluster.pods_by_name.get(namespace, {}).values()
     found = [
-        pod for pod in pods if pod.info.labels.get(PLACEHOLDER_KEY) == install and not pod.info.terminating
+        pod
+        for pod in pods
+        if pod.info.labels.get(PLACEHOLDER_KEY) == install and pod.info.terminating == terminating
     ]
     return [pod.info for pod in sorted(found, key=lambda pod: pod.stage_since)]
 

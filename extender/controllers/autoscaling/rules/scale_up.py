@@ -33,6 +33,7 @@ _UNANSWERED_SECONDS = 300.0
 # Both autoscalers decide within 10 s. A smaller placeholder then fits the node that is on its way, if any.
 _DECISION_SECONDS = 20.0
 _BURST_SECONDS = 5.0
+_DELETE_AGAIN_SECONDS = 10.0
 
 
 class Remove(NamedTuple):
@@ -63,13 +64,19 @@ class ScaleUp:
         self.requests = OpenRequests(cluster)
         self._cluster, self._refusals, self._scale_down = cluster, Refusals(cluster, waiting), scale_down
         self._attempts: dict[Hashable, Attempt] = {}
-        self._labels_needed_at = -math.inf
+        self._labels_needed_at = self._deleted_again_at = -math.inf
 
     def plan(self, now: float) -> Iterator[Change | None]:
         """In the order in which they are to be made. The cluster may change at each yield."""
         cluster, policy = self._cluster, self._cluster.policy
         placeholders, passive = placeholders_in(cluster, self.namespace), why_passive(policy)
         self.requests.backoff.expire(now)
+        # The API server deletes in two writes, and may stop between them. Nothing waits for these, since a
+        # finalizer may hold one.
+        if now - self._deleted_again_at >= _DELETE_AGAIN_SECONDS:
+            for each in placeholders_in(cluster, self.namespace, terminating=True):
+                self._deleted_again_at = now
+                yield Remove(each, "its deletion did not finish")
         if why := passive or ("" if cluster.autoscalers.served else "no autoscaler is found"):
             self.requests.clear()
             yield from (Remove(each, why) for each in placeholders)
@@ -80,7 +87,7 @@ class ScaleUp:
         if not cluster.autoscalers.served:
             return
         for request in self.requests.live():
-            request.uid *= request.uid in cluster.pods
+            request.uid *= any(each.uid == request.uid for each in placeholders)
         due = [pod for pod in self._scale_down.displaced if pod.info.uid in cluster.pods]
         due_in = {}
         for pod in list(cluster.pending):
