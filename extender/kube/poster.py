@@ -20,7 +20,7 @@ from extender.runtime.network import BrokenReply
 _USUAL_CONNECTIONS = 16
 # A Binding waits after its check of the lease, so this stays well under the pause at a handover, and under
 # what its timeout gives beyond the server's.
-_PATIENCE_SECONDS = 0.4
+_PATIENCE_SECONDS = 0.25
 
 
 class Response(NamedTuple):

@@ -65,7 +65,7 @@ class Shortcut:
             connection.transport.close()
 
     def _sweep(self) -> None:
-        """One timer for all: in a burst, many connections live for one bind."""
+        """One timer for all: in a burst, most connections live for one bind."""
         last, self.swept_at = self.swept_at, self.loop.time()
         self._timer = self.loop.call_later(SWEEP_SECONDS, self._sweep)
         for connection in list(self.connections):

@@ -11,7 +11,6 @@ import orjson
 from aiohttp import web
 from prometheus_client import Histogram
 
-from extender.controllers.scheduling.bind_replies import BOUND, BindReplies
 from extender.controllers.scheduling.binder import Binder, BindFailed, BindRefused
 from extender.controllers.scheduling.metrics import VerbMetrics
 from extender.controllers.scheduling.preempt import PreemptVerb
@@ -68,7 +67,6 @@ class Verbs:
 
     def __post_init__(self) -> None:
         self._turns = Turns()
-        self._bind_replies = BindReplies()
         self._bodies = BodyReader()
         self._offers = OfferReader(self._placer.cluster.pods)
         # The scheduler shows an `Error` in the pod's Event but only the code of any other status.
@@ -107,8 +105,7 @@ class Verbs:
             return route.timed(started, self._refusal(route, error))
         if isinstance(reply, bytes):
             return route.timed(started, (200, reply))
-        later = self._answer_later(route, started, reply)
-        return self._bind_replies.paced(later) if route.verb == self.bind else later
+        return self._answer_later(route, started, reply)
 
     async def _answer_later(self, route: _Route, started: float, pending: Awaitable[bytes]) -> Reply:
         try:
@@ -136,7 +133,6 @@ class Verbs:
         return self._filter(offer)
 
     def _filter(self, offer: ExtenderArgs) -> bytes:
-        self._bind_replies.release_oldest()  # for this pod's bind
         result = self._placer.filter(offer.pod, offer.names, self._clock.now(), shorten=True)
         is_open = result.passed and not result.has_its_node
         if is_open and result.pod.ours and not self._placer.awaits_volume(result.pod):
@@ -178,7 +174,7 @@ class Verbs:
         finally:
             self._turns.bind_arrived(request.uid)
         self._metrics.binds.labels("bound").inc()
-        return BOUND
+        return b"{}"
 
     def _report(self, result: Filtered) -> None:
         info, auditing = result.pod.info, self._placer.auditing
