@@ -102,9 +102,7 @@ class Demand(NamedTuple):
     siblings_per_row: dict[int, int]
     forecasts: Forecasts = NO_FORECASTS
     risk_weight: float = 0.0  # 0 where every pod has the same, so that weights play no part
-    weighted_size: float = (
-        0.0  # weights count in full on a node with up to this much CPU, and less on a larger
-    )
+    weighted_size: float = 0.0  # weights count in full on a node with up to this much CPU
     by_request: bool = False  # a stale node's pods count by their requests too
     is_replacement: bool = False  # the pods that are gone since a node's sample do not count
     packed_by: tuple[tuple[str, int], ...] = ()  # the extended resources that it is packed by
