@@ -20,6 +20,7 @@ from bench.autoscalers.karpenter import KarpenterSite, definitions_in
 from bench.autoscalers.scenarios import SCENARIOS
 from bench.autoscalers.site import Watcher
 from bench.common import Progress, Table, argument_parser, positive, report
+from extender.lab.binaries import find_binary
 from extender.lab.client import Json
 from extender.lab.cluster import Lab
 
@@ -49,6 +50,8 @@ def main(arguments: list[str]) -> None:
     if options.inside:
         print(orjson.dumps(_play(options.inside[0], options.inside[1], options)).decode())
         return
+    for program in ("etcd", "kube-apiserver", "kubectl"):
+        find_binary(program)  # installs it now, since the labs have no network
     runs = [
         (kind, name)
         for name in options.scenario or SCENARIOS["Karpenter"]
