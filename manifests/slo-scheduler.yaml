@@ -128,8 +128,7 @@ data:
       burst: 1000
       qps: 500
     extenders:
-    - bindVerb: bind
-      filterVerb: filter
+    - filterVerb: filter
       httpTimeout: 15s
       ignorable: false
       nodeCacheCapable: true
@@ -137,6 +136,10 @@ data:
       prioritizeVerb: prioritize
       urlPrefix: http://127.0.0.1:8888
       weight: 1
+    - bindVerb: bind
+      httpTimeout: 15s
+      ignorable: false
+      urlPrefix: http://127.0.0.1:8888
     kind: KubeSchedulerConfiguration
     leaderElection:
       leaderElect: true
@@ -415,7 +418,7 @@ spec:
       annotations:
         kubectl.kubernetes.io/default-container: extender
         # kube-scheduler reads its configuration once. The policy is watched, and restarts nothing.
-        checksum/scheduler-config: "2a785e8981d775128610d626cb5e5925aa7f7a060f6ae9ba9a1faed67e654fc3"
+        checksum/scheduler-config: "59c86e86a482663f4f80d5294e42beaff98c4ad4e59d7e7916e6ca06ca46a80d"
     spec:
       schedulerName: default-scheduler
       serviceAccountName: slo-scheduler

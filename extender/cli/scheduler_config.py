@@ -26,6 +26,8 @@ def scheduler_configuration(
     if kubeconfig:
         connection["kubeconfig"] = str(kubeconfig.absolute())
     disabled = [{"name": name} for name in DISABLED_SCORERS]
+    # Were it ignorable, the default binder would bind the pods that we refuse.
+    endpoint = {"urlPrefix": url, "ignorable": False, "httpTimeout": "15s"}
     return {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -42,18 +44,16 @@ def scheduler_configuration(
         ],
         "extenders": [
             {
-                "urlPrefix": url,
+                **endpoint,
                 "filterVerb": "filter",
                 "prioritizeVerb": "prioritize",
                 "preemptVerb": "preempt",
-                "bindVerb": "bind",
                 # Up to 100 points, under the 200 and 300 that the pod's own soft rules carry.
                 "weight": 1,
                 "nodeCacheCapable": True,
-                # Were it ignorable, the default binder would bind the pods that we refuse.
-                "ignorable": False,
-                "httpTimeout": "15s",
-            }
+            },
+            # Each entry has its own connections. If bind took filter's, the next pod would wait for one.
+            {**endpoint, "bindVerb": "bind"},
         ],
     }
 

@@ -15,13 +15,6 @@ from yarl import URL
 from extender.kube.credentials import Credentials
 from extender.runtime.network import BrokenReply
 
-# A TLS handshake costs both ends as much as several requests, so a burst shares a few connections.
-# Only a request that has waited for one of those opens another, as when the server is slow.
-_USUAL_CONNECTIONS = 16
-# A Binding waits after its check of the lease, so this stays well under the pause at a handover, and under
-# what its timeout gives beyond the server's.
-_PATIENCE_SECONDS = 0.25
-
 
 class Response(NamedTuple):
     status: int
@@ -61,7 +54,6 @@ class Poster:
     def __init__(self, max_connections: int, idle_seconds: float) -> None:
         self._loop = asyncio.get_running_loop()
         self._places = asyncio.Semaphore(max_connections)
-        self._usual_places = asyncio.Semaphore(_USUAL_CONNECTIONS)
         self._idle_seconds = idle_seconds
         self._idle: list[_PostConnection] = []  # the longest idle first
         self._timer = self._loop.call_later(idle_seconds, self._sweep)
@@ -77,27 +69,10 @@ class Poster:
             f"POST {route.prefix}{target} HTTP/1.1\r\n{route.headers}"
             f"Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n"
         )
-        has_usual_place = await self._take_usual_place()
-        try:
-            return await self._exchange(route.endpoint, head.encode() + body)
-        finally:
-            if has_usual_place:
-                self._usual_places.release()
-
-    async def _take_usual_place(self) -> bool:
-        if not self._usual_places.locked():  # spares most requests a timer
-            return await self._usual_places.acquire()
-        try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                return await self._usual_places.acquire()
-        except TimeoutError:
-            return False
-
-    async def _exchange(self, endpoint: _Endpoint, request: bytes) -> Response:
         async with self._places:
-            connection = self._reuse(endpoint) or await self._connect(endpoint)
+            connection = self._reuse(route.endpoint) or await self._connect(route.endpoint)
             try:
-                response = await connection.send(request, self._loop.create_future())
+                response = await connection.send(head.encode() + body, self._loop.create_future())
             except BaseException:  # a late reply must not be taken for the next request's
                 connection.transport.abort()
                 raise

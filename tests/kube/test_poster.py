@@ -126,24 +126,6 @@ async def test_writes_share_a_limited_number_of_connections(scripted, monkeypatc
         assert script.opened == 2
 
 
-async def test_a_burst_shares_the_usual_connections(scripted, monkeypatch):
-    monkeypatch.setattr("extender.kube.poster._PATIENCE_SECONDS", 3600)
-    async with scripted(*[[CREATED]] * 60) as script:
-        assert await asyncio.gather(*(script.post() for _ in range(60))) == [{"ok": 1}] * 60
-        assert script.opened == 16
-
-
-async def test_slow_replies_do_not_hold_up_the_writes_behind_them(scripted, monkeypatch):
-    monkeypatch.setattr("extender.kube.poster._PATIENCE_SECONDS", 0)
-    may_reply = asyncio.Event()
-    async with scripted(*[[may_reply, CREATED]] * 16, [CREATED]) as script:
-        slow = asyncio.gather(*(script.post() for _ in range(16)))
-        await eventually(lambda: len(script.requests) == 16)
-        assert await script.post() == {"ok": 1}
-        may_reply.set()
-        assert await slow == [{"ok": 1}] * 16
-
-
 async def test_a_kept_connection_is_not_used_once_the_kubeconfig_names_another_server(scripted):
     """Both scripts write the same file, which a 401 has read again."""
     moved = b"HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\n\r\n"

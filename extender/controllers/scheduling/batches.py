@@ -4,14 +4,19 @@ One at a time, each costs etcd a commit of its own, and wakes the API server and
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 LONGEST_DELAY_SECONDS = 0.1
 _SMALLEST_WORTH_IT = 4
+# Each write at once needs a connection, whose TLS handshake costs both ends as much as several writes.
+_USUAL_CONCURRENCY = 16
+# After this long a write goes beside the others, so that a slow API server builds no queue.
+_LONGEST_QUEUE_SECONDS = 1.0
 
 
 class Batches:
-    """`async with` it around a write. Writes wait only once they overlap, and while batches fill.
+    """Writes wait only once they overlap, and while batches fill.
 
     `has_backlog` says whether any pod is still to come. The last one takes its batch along at once.
     """
@@ -21,8 +26,11 @@ class Batches:
         self._next: asyncio.Event | None = None
         self._gathered = 0
         self._writing = 0
+        self._slots = asyncio.Semaphore(_USUAL_CONCURRENCY)
 
-    async def __aenter__(self) -> None:
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[None]:
+        """Check the lease inside, since the wait may outlast a handover."""
         if not self._has_backlog():
             self._release()
         elif self._next is None and self._writing:
@@ -31,9 +39,23 @@ class Batches:
             self._gathered += 1
             await self._next.wait()
         self._writing += 1
+        has_slot = False
+        try:
+            has_slot = await self._take_slot()
+            yield
+        finally:
+            self._writing -= 1
+            if has_slot:
+                self._slots.release()
 
-    async def __aexit__(self, *_: object) -> None:
-        self._writing -= 1
+    async def _take_slot(self) -> bool:
+        if not self._slots.locked():  # spares most writes a timer
+            return await self._slots.acquire()
+        try:
+            async with asyncio.timeout(_LONGEST_QUEUE_SECONDS):
+                return await self._slots.acquire()
+        except TimeoutError:
+            return False
 
     def _open(self) -> None:
         self._next, self._gathered = asyncio.Event(), 0

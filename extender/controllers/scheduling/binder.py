@@ -86,7 +86,7 @@ class Binder(Controller):
             raise BindRefused(f"refused on a second check: {REASONS[reserved.verdict]}")
         if first := self.before_bind(request.node):
             await first
-        async with self._batches:
+        async with self._batches.writing():
             await self._write(pod.info, request.node, reserved.replaces, in_doubt)
         self.bound_at = self._clock.now()
         self._report(pod, request.node, reserved)

@@ -22,11 +22,14 @@ profiles:
       - name: NodeResourcesBalancedAllocation
 extenders:
 - urlPrefix: http://127.0.0.1:8888
+  ignorable: false
+  httpTimeout: 15s
   filterVerb: filter
   prioritizeVerb: prioritize
   preemptVerb: preempt
-  bindVerb: bind
   weight: 1
   nodeCacheCapable: true
+- urlPrefix: http://127.0.0.1:8888
   ignorable: false
   httpTimeout: 15s
+  bindVerb: bind

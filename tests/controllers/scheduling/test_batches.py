@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from extender.controllers.scheduling.batches import Batches
+from tests.support.servers import eventually
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ async def timers(monkeypatch):
 async def test_writes_that_follow_one_another_never_wait(timers):
     batches = Batches(has_backlog=lambda: True)
     for _ in range(10):
-        async with batches:
+        async with batches.writing():
             await asyncio.sleep(0)
     assert not timers
 
@@ -28,7 +29,7 @@ async def test_writes_that_overlap_go_together_until_a_batch_is_small(timers):
     batches, written = Batches(has_backlog=lambda: True), []
 
     async def write(number):
-        async with batches:
+        async with batches.writing():
             written.append(number)
             await asyncio.sleep(0)
 
@@ -56,7 +57,7 @@ async def test_the_last_pod_takes_its_batch_along_and_leaves_the_next_burst_its_
 
     async def write(number):
         to_come.remove(number)
-        async with batches:
+        async with batches.writing():
             written.append(number)
             await may_end.wait()
 
@@ -78,3 +79,26 @@ async def test_the_last_pod_takes_its_batch_along_and_leaves_the_next_burst_its_
         assert (await settled())[-1] == last
     may_end.set()
     await asyncio.gather(*writes)
+
+
+@pytest.mark.parametrize(("queue_seconds", "at_once"), [(3600, 16), (0, 60)])
+async def test_a_burst_takes_turns_until_slow_writes_have_held_it_up(monkeypatch, queue_seconds, at_once):
+    monkeypatch.setattr("extender.controllers.scheduling.batches._LONGEST_QUEUE_SECONDS", queue_seconds)
+    batches = Batches(has_backlog=lambda: False)
+
+    async def write(begun, may_end):
+        async with batches.writing():
+            begun.append(True)
+            await may_end.wait()
+
+    async def begun_before_any_ends():
+        begun, may_end = [], asyncio.Event()
+        writes = asyncio.gather(*(write(begun, may_end) for _ in range(60)))
+        await eventually(lambda: len(begun) >= at_once)
+        early = len(begun)
+        may_end.set()
+        await writes
+        assert len(begun) == 60
+        return early
+
+    assert [await begun_before_any_ends(), await begun_before_any_ends()] == [at_once] * 2

@@ -15,6 +15,7 @@ from extender.lab import objects
 from extender.runtime import Clock, Metrics
 from extender.state.pod_info import read_pod
 from extender.state.zone_reservations import LONGEST_SECONDS, RECREATION_SECONDS
+from tests.support.servers import eventually
 from tests.support.world import World, capped, pod
 
 
@@ -90,6 +91,25 @@ async def test_nothing_is_written_without_the_lease(rig):
     with pytest.raises(BindFailed, match="no longer holds the lease"):
         await rig.bind()
     assert len(rig.world.placer.reservations) == 0
+
+
+async def test_a_binding_that_queued_is_not_written_once_the_lease_has_gone(rig, monkeypatch):
+    monkeypatch.setattr("extender.controllers.scheduling.batches._LONGEST_QUEUE_SECONDS", 3600)
+    names, written, may_reply = [f"p{number}" for number in range(20)], [], asyncio.Event()
+
+    async def reply_late(method, path, **_):
+        written.append(path)
+        await may_reply.wait()
+
+    rig.request = reply_late
+    for name in names:
+        rig.world.put(pod(name))
+    binds = asyncio.gather(*map(rig.bind, names), return_exceptions=True)
+    await eventually(lambda: len(written) == 16)
+    rig.is_leader = False
+    may_reply.set()
+    failures = [str(each) for each in await binds if each]
+    assert (len(written), failures) == (16, ["this replica no longer holds the lease"] * 4)
 
 
 async def test_a_reply_that_is_no_pod_fails_the_bind_and_nothing_else(rig):
