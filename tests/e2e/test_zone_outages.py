@@ -29,6 +29,8 @@ def test_cases_38_and_52_a_share_widens_while_a_zone_is_down(cluster):
         waiting = next(pod for pod in cluster.pods("web") if not cluster.node_of(pod))
         advice = said(cluster, "explain", waiting["metadata"]["name"])
         assert "allow 15 pods a zone (50%), which frees all 8 waiting pods" in advice
+        # The zones that have a Ready node are counted twice a second.
+        wait_for(lambda: "a cap of 11 in 2 zones admits 22" in said(cluster, "doctor"))
         assert cluster.command("doctor").exit_code == 1
 
         cluster.set_policy(zoneOutage={"after": "1s"})
