@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -16,6 +17,7 @@ _INVARIANTS = {
     "history": "the history has no gap",
     "cap": "no bind took a group over its cap",
     "ceiling": "no pod was bound over its ceiling",
+    "replacement": "no pod claimed a predecessor that it may not replace",
     "placed": "every pod that can be placed is placed",
     "eviction": "no pod was evicted without a destination, or past a PDB or a rate limit",
     "placeholder": "no placeholder was bound, and there were never too many",
@@ -74,14 +76,14 @@ def _tables(outcome: Outcome, seed: int) -> Iterator[Table]:
     yield Table(
         "Bytes of memory a placement", ["extender", "while its logs fill", "once they are full"], growth
     )
-    counts: dict[str, int | str] = {
-        name: sum(finding.invariant == name for finding in outcome.findings) for name in _INVARIANTS
-    }
+    found = Counter(finding.invariant for finding in outcome.findings)
+    counts: dict[str, int | str] = {**dict.fromkeys(_INVARIANTS, 0), **found}
     if not counts["memory"] and any(each.filling is None for each in outcome.bytes_per_placement.values()):
         counts["memory"] = "not evaluated"
     title = f"{outcome.placements} placements in {outcome.seconds:.0f} s, seed {seed}"
-    yield Table(title, ["invariant", "findings"], [(_INVARIANTS[name], counts[name]) for name in counts])
+    rows = [(_INVARIANTS.get(name, name), count) for name, count in counts.items()]
+    yield Table(title, ["invariant", "findings"], rows)
     if outcome.findings:
-        of_each = ([each for each in outcome.findings if each.invariant == name] for name in _INVARIANTS)
+        of_each = ([each for each in outcome.findings if each.invariant == name] for name in found)
         first = [finding for findings in of_each for finding in findings[:_SHOWN_OF_EACH]]
         yield Table("The first findings", ["invariant", "detail"], first)

@@ -56,10 +56,12 @@ class Story:
         spec = {"claimRef": {"name": claim}, "nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}
         self.write(f"persistentvolumes/{claim}", {"spec": spec})
 
-    def create(self, name, *, cpu=1, kind="critical", cap=None, app="web", revision="", claim="", daemon=""):
+    def create(
+        self, name, *, cpu=1, kind="critical", cap=None, app="web", revision="", claim="", daemon="", uid=None
+    ):
         labels = {"app": app, CLASS_KEY: kind, REVISION_KEY: revision} | ({CAP_KEY: str(cap)} if cap else {})
         pod = objects.pod(name, cpu=f"{cpu * 10 * CORES}m", labels=labels, nodeSelector={POOL_KEY: "general"})
-        pod["metadata"]["uid"], pod["status"] = name, {"phase": "Pending"}
+        pod["metadata"]["uid"], pod["status"] = uid or name, {"phase": "Pending"}
         if claim:
             pod["spec"]["volumes"] = [{"persistentVolumeClaim": {"claimName": claim}}]
         if daemon:

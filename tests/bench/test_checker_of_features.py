@@ -4,9 +4,11 @@ from collections import Counter
 
 import pytest
 
+from bench.chaos import _tables
 from bench.chaos.checker import rules
 from bench.chaos.checker.history import Period
 from bench.chaos.checker.rest import check_left_behind, check_placeholders, check_released
+from bench.chaos.run import Outcome
 from extender.lab import objects
 from tests.bench.story import Story
 
@@ -217,3 +219,25 @@ def test_a_surge_s_own_predecessor_does_not_let_its_revision_grow():
     story.replace("old", "surge", "a1", revision="v2")
     story.replace("surge", "more", "a1")
     assert story.grown() == ["more"]
+
+
+@pytest.mark.parametrize(("name", "grown"), [("s2", []), ("s3", ["s3"])])
+def test_a_stateful_set_s_pod_replaces_only_its_namesake_though_the_set_was_never_full(story, name, grown):
+    app = f"{rules.STATEFUL_SET_PREFIX}1"
+    story.place("s0", "a1", app=app)
+    story.place("s1", "a1", app=app)
+    story.create("s2", app=app)
+    story.remove("s0")
+    story.bind("s2", "a1")
+    story.remove("s2")
+    story.replace("s0", "s0", "a1", app=app, uid="s0 again")
+    story.replace("s2", name, "a1", app=app, uid="s2 again")
+    assert story.grown() == grown
+
+
+@pytest.mark.parametrize("invariant", ["replacement", "one with no description"])
+def test_the_report_counts_and_shows_every_finding(invariant):
+    finding = rules.Finding(invariant, "p0 broke it")
+    *_, counts, first = _tables(Outcome(1, 1.0, {}, {}, {}, {}, {}, [finding]), seed=1)
+    assert sum(count for _, count in counts.rows) == 1
+    assert first.rows == [finding]

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from bench.chaos.checker.history import History, Pod
-from bench.chaos.checker.rules import Finding
+from bench.chaos.checker.rules import STATEFUL_SET_PREFIX, Finding
 
 
 def check_replacements(history: History, seen: Counter[str]) -> list[Finding]:
@@ -32,6 +32,9 @@ def _why_no_replacement(pod: Pod, predecessor: Pod, others: list[Pod], most: int
         return "which still runs"
     if twin := next((each for each in others if each.replaces is predecessor), None):
         return f"as {twin.name} did"
+    # Each name is a place, even if they were never all filled at once.
+    if pod.app.startswith(STATEFUL_SET_PREFIX):
+        return "" if pod.name == predecessor.name else "which has another name"
     if sum(each.revision == pod.revision for each in others) >= most:
         return f"and its revision grew past the {most} pods that the workload had"
     return ""
