@@ -241,3 +241,18 @@ def test_the_report_counts_and_shows_every_finding(invariant):
     *_, counts, first = _tables(Outcome(1, 1.0, {}, {}, {}, {}, {}, [finding]), seed=1)
     assert sum(count for _, count in counts.rows) == 1
     assert first.rows == [finding]
+
+
+@pytest.mark.parametrize(("has_gone", "over"), [(True, []), (False, ["new"])])
+def test_a_pod_from_a_bypass_leaves_room_for_a_replacement_once_it_has_gone(story, has_gone, over):
+    story.poll(a1=10)
+    story.place("old", "a1")
+    story.history.bypasses.append(bypass := Period(story.history.revision))
+    story.place("other", "a2", app="other", cpu=10)
+    bypass.until = story.history.revision
+    story.poll(a2=95)
+    story.remove("old")
+    if has_gone:
+        story.remove("other")
+    story.replace("old", "new", "a2")
+    assert story.over_ceiling() == over

@@ -45,8 +45,13 @@ def check_ceilings(history: History, replicas: Sequence[Traffic], seen: Counter[
         else:
             findings.append(Finding("ceiling", f"{pod.name} is on {pod.node}, but no bind call named that"))
 
+    # A pod that has gone leaves room for a replacement, whichever scheduler bound it.
+    ever_on: defaultdict[str, list[Pod]] = defaultdict(list)
+    for pod in history.binds:
+        ever_on[pod.node].append(pod)
+
     for name, decisions in by_node.items():
-        for (pod, *_, waited), fit in _explain(history.nodes[name], decisions):
+        for (pod, *_, waited), fit in _explain(history.nodes[name], decisions, ever_on[name]):
             if not fit.how:
                 shares = "CPU {:.1%} and memory {:.1%}, against {:.0%} and {:.0%}"
                 numbers = shares.format(*fit.projected, *fit.ceiling)
@@ -69,7 +74,7 @@ def _decision(pod: Pod, calls: list[tuple[Traffic, BindCall]], replicas: Sequenc
     return _Decision(pod, since, until, readings, until - refused_at)
 
 
-def _explain(node: Node, decisions: list[_Decision]) -> Iterator[tuple[_Decision, Fit]]:
+def _explain(node: Node, decisions: list[_Decision], ever_on: list[Pod]) -> Iterator[tuple[_Decision, Fit]]:
     """Works back from the end. A pod fits no worse for being earlier, so any that can be last may be."""
     left = sorted(decisions, key=lambda each: each.since)
     while left:
@@ -77,7 +82,7 @@ def _explain(node: Node, decisions: list[_Decision]) -> Iterator[tuple[_Decision
         tried = []
         for decision in can_be_last:
             pod = decision.pod
-            departed = [each.pod for each in decisions if each.pod.gone < pod.bound] if pod.replaces else []
+            departed = [each for each in ever_on if each.gone < pod.bound] if pod.replaces else []
             neighbours = [each.pod for each in left if each is not decision and each.pod.gone > pod.bound]
             fit = evaluate(
                 pod,
