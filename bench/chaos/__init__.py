@@ -78,8 +78,10 @@ def _tables(outcome: Outcome, seed: int) -> Iterator[Table]:
     )
     found = Counter(finding.invariant for finding in outcome.findings)
     counts: dict[str, int | str] = {**dict.fromkeys(_INVARIANTS, 0), **found}
-    if not counts["memory"] and any(each.filling is None for each in outcome.bytes_per_placement.values()):
-        counts["memory"] = "not evaluated"
+    skipped = [] if outcome.is_complete else ["placed", "leak"]
+    if any(each.filling is None for each in outcome.bytes_per_placement.values()):
+        skipped.append("memory")
+    counts |= {name: "not evaluated" for name in skipped if not found[name]}
     title = f"{outcome.placements} placements in {outcome.seconds:.0f} s, seed {seed}"
     rows = [(_INVARIANTS.get(name, name), count) for name, count in counts.items()]
     yield Table(title, ["invariant", "findings"], rows)

@@ -63,6 +63,7 @@ class Outcome:
     bytes_per_placement: dict[str, Growth]
     resident_bytes: dict[str, list[tuple[int, float]]]  # by the placements so far
     findings: list[Finding]
+    is_complete: bool  # a finding can end the run before its last checks
 
 
 class Run:
@@ -73,6 +74,7 @@ class Run:
         self._seen: Counter[str] = Counter()
         self._begun: Counter[str] = Counter()
         self._tampering = Tampering()
+        self._is_complete = False
         self._recorder = threading.Thread(target=self._record, name="history", daemon=True)
         self._recorder.start()
 
@@ -121,6 +123,7 @@ class Run:
             bytes_per_placement=growth,
             resident_bytes=self._memory,
             findings=findings,
+            is_complete=self._is_complete,
         )
 
     def _record(self) -> None:
@@ -226,6 +229,7 @@ class Run:
         if findings := findings or self._until_clear(left_over):
             return findings
         self._faults.write_policy(world.policy() | {"autoscaler": {"kind": "None"}})
+        self._is_complete = True
         return self._until_clear(lambda: check_left_behind(self._history, may_keep_nodes=False))
 
     def _unrest(self) -> list[Finding]:

@@ -238,9 +238,15 @@ def test_a_stateful_set_s_pod_replaces_only_its_namesake_though_the_set_was_neve
 @pytest.mark.parametrize("invariant", ["replacement", "one with no description"])
 def test_the_report_counts_and_shows_every_finding(invariant):
     finding = rules.Finding(invariant, "p0 broke it")
-    *_, counts, first = _tables(Outcome(1, 1.0, {}, {}, {}, {}, {}, [finding]), seed=1)
+    *_, counts, first = _tables(Outcome(1, 1.0, {}, {}, {}, {}, {}, [finding], is_complete=True), seed=1)
     assert sum(count for _, count in counts.rows) == 1
     assert first.rows == [finding]
+
+
+def test_a_check_that_an_early_end_skips_is_not_reported_as_passed():
+    leak = rules.Finding("leak", "a reservation is held")
+    *_, counts, _ = _tables(Outcome(1, 1.0, {}, {}, {}, {}, {}, [leak], is_complete=False), seed=1)
+    assert [count for _, count in counts.rows if count] == ["not evaluated", 1]
 
 
 @pytest.mark.parametrize(("has_gone", "over"), [(True, []), (False, ["new"])])

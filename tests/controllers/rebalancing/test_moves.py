@@ -200,10 +200,15 @@ async def test_each_refusal_of_one_pods_eviction_is_counted():
 
 
 @pytest.mark.parametrize(
-    ("is_made", "seconds", "why"), [(False, 60, "made no replacement"), (True, 600, "not Ready")]
+    ("replacement", "seconds", "why"),
+    [
+        ("missing", 60, "made no replacement"),
+        ("refused", 60, "no node can take"),
+        ("bound", 600, "not Ready"),
+    ],
 )
 @in_virtual_time
-async def test_a_released_pod_is_put_back_when_its_replacement_does_not_come(is_made, seconds, why):
+async def test_a_released_pod_is_put_back_when_its_replacement_does_not_come(replacement, seconds, why):
     cluster = Replicas()
     deployment = {"kind": "Deployment", "name": "web", "uid": "web", "controller": True}
     for resource, name, owners in (("deployments", "web", []), ("replicasets", "web-v1", [deployment])):
@@ -221,9 +226,15 @@ async def test_a_released_pod_is_put_back_when_its_replacement_does_not_come(is_
 
     async with cluster.serving():
         await seconds_until(lambda: not has_hash())
-        if is_made:
+        if replacement == "bound":
             name = cluster.create("web", 0, nodeName="a2")
             cluster.api.update("pods", name, owned | {"status": {"conditions": []}})
+        elif replacement == "refused":
+            cluster.fits = lambda pod, node: False
+            refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+            cluster.api.update(
+                "pods", cluster.create("web", 0), owned | {"status": {"conditions": [refusal]}}
+            )
         assert seconds - 2 <= await seconds_until(has_hash, limit=700) <= seconds + 2
         await seconds_until(lambda: cluster.events("MoveDidNotHelp"))
         assert cluster.metric("reservations") == 0

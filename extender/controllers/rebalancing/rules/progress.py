@@ -17,7 +17,7 @@ from extender.state.pods import Pod
 from extender.wording import duration
 
 MOVE_SECONDS = 600.0
-_EVICTION_SECONDS, _CREATION_SECONDS = 30.0, 60.0
+_EVICTION_SECONDS, _PLACEMENT_SECONDS = 30.0, 60.0
 _MIN_SIGNAL_FALL = 0.1
 _NOISE = 0.02  # of a node. A smaller rise is not new load
 # How long room is kept once the evicted pod is gone. A waiting pod also needs the node's next sample.
@@ -103,8 +103,12 @@ class Progress:
         has_failed = bool(
             move.destination and successor and successor.info.ready and successor.info.node == move.source
         )
-        if is_released and not move.is_evicted and successor is None and now - move.at >= _CREATION_SECONDS:
-            has_failed, why = True, "its ReplicaSet has made no replacement"
+        # The old pod still runs, so giving up costs nothing, and frees the room and the move's turn.
+        if is_released and not move.is_evicted and now - move.at >= _PLACEMENT_SECONDS:
+            if successor is None:
+                has_failed, why = True, "its ReplicaSet has made no replacement"
+            elif successor.is_pending and successor.info.unschedulable and not successor.is_binding:
+                has_failed, why = True, "no node can take its replacement"
         if move.is_done:
             self.release(move, now)
         elif has_failed or now - move.at >= MOVE_SECONDS:
