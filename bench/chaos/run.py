@@ -34,9 +34,9 @@ from bench.chaos.webhook import Webhook
 from bench.common import Progress
 from bench.etcd import Etcd
 from bench.provisioner import Provisioner
+from extender.lab.client import HTTP_CLIENT_ERRORS
 from extender.lab.cluster import Lab
 from extender.lab.errors import LabError
-from extender.runtime.network import NETWORK_ERRORS
 
 API_SERVER_FLAGS = (
     "--storage-media-type=application/json",  # so that the checker needs no Kubernetes library
@@ -128,7 +128,7 @@ class Run:
 
     def _record(self) -> None:
         """If this ends early, for whatever cause, the history falls short of the store and the run fails."""
-        with suppress(*NETWORK_ERRORS):
+        with suppress(*HTTP_CLIENT_ERRORS):
             for revision, key, value in self._etcd.changes():
                 self._history.add(revision, key, value, time.time())
 

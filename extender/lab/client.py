@@ -26,7 +26,7 @@ _GROUPS = {
     "rbac.authorization.k8s.io/v1": "Role RoleBinding ClusterRole ClusterRoleBinding",
 }
 _API_VERSIONS = {kind: version for version, kinds in _GROUPS.items() for kind in kinds.split()}
-NETWORK_ERRORS = (OSError, http.client.HTTPException)
+HTTP_CLIENT_ERRORS = (OSError, http.client.HTTPException)
 
 
 def path_of(kind: str, name: str | None = None, namespace: str | None = None) -> str:
@@ -47,7 +47,7 @@ def fetch(port: int, path: str, body: bytes | None = None) -> tuple[int, bytes]:
         )
         response = connection.getresponse()
         return response.status, response.read()
-    except NETWORK_ERRORS:
+    except HTTP_CLIENT_ERRORS:
         return 0, b""
     finally:
         connection.close()
@@ -79,7 +79,7 @@ class Client:
                 response = connection.getresponse()
                 data = response.read()
                 break
-            except NETWORK_ERRORS as error:
+            except HTTP_CLIENT_ERRORS as error:
                 connection.close()
                 # The server may have closed an idle connection, or been restarted.
                 if not reused or isinstance(error, TimeoutError):

@@ -7,9 +7,8 @@ from contextlib import closing, suppress
 
 import orjson
 
-from extender.lab.client import Client, Json, path_of
+from extender.lab.client import HTTP_CLIENT_ERRORS, Client, Json, path_of
 from extender.lab.errors import LabApiError
-from extender.runtime.network import NETWORK_ERRORS
 
 
 class Informer:
@@ -35,7 +34,7 @@ class Informer:
 
     def _run(self) -> None:
         while not self._closed.is_set():
-            with suppress(LabApiError, orjson.JSONDecodeError, *NETWORK_ERRORS):
+            with suppress(LabApiError, orjson.JSONDecodeError, *HTTP_CLIENT_ERRORS):
                 self._watch(self._list())
             self._closed.wait(0.25)
 
