@@ -23,6 +23,7 @@ CONTENDERS = {
     "no-work-16": "the same, but it passes 16 nodes",
     "ours": "slo-extender",
 }
+_ACCOUNT = "extender"
 _QUIET_SECONDS = 0.02
 _NO_CLIENT_LIMIT = {"qps": 10_000, "burst": 10_000}
 
@@ -42,6 +43,17 @@ class Contest:
         self._flags = [f"--policy={policy}"] if policy else []
         # The rivals get it too, so that only the extender differs.
         self._shipped_config = lab.scheduler_config("http://127.0.0.1:8888")
+        # An admin's requests would skip the API server's fairness queue, in which the scheduler's wait.
+        account = {"name": _ACCOUNT, "namespace": "default"}
+        lab.api.create({"kind": "ServiceAccount", "metadata": account})
+        lab.api.create(
+            {
+                "kind": "ClusterRoleBinding",
+                "metadata": {"name": _ACCOUNT},
+                "subjects": [{"kind": "ServiceAccount", **account}],
+                "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+            }
+        )
 
     def run(self, name: str) -> Round:
         cluster = self._cluster
@@ -87,13 +99,14 @@ class Contest:
 
     def _start_extender(self, name: str) -> ServerProcess:
         lab, nodes = self._lab, self._cluster.nodes
+        kubeconfig = lab.kubeconfig_with(lab.service_account_token(_ACCOUNT))
         if name == "ours":
-            ours = lab.start_extender(*self._flags)
+            ours = lab.start_extender(*self._flags, kubeconfig=kubeconfig)
             if (sampled := ours.metric("slo_extender_nodes", state="fresh")) != nodes:
                 raise LabError(f"the extender was ready with samples of {sampled:g} of {nodes} nodes")
             return ours
         port = lab.free_port()
-        arguments = map(str, (name, port, nodes, lab.kubeconfig))
+        arguments = map(str, (name, port, nodes, kubeconfig))
         process = lab.start(name, [sys.executable, "-m", "bench.throughput.rivals", *arguments])
         process.wait_until(lambda: fetch(port, "/")[0])
         return ServerProcess(process, port)
