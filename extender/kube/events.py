@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 _QUEUE_LENGTH = 5000
 _REMEMBERED = 20_000
 _LONGEST_MESSAGE = 1000
-_PAUSE_SECONDS = 0.01
+_MOST_PER_SECOND = 100
+_CONCURRENT_WRITES = 4  # one at a time, a busy API server's round trip would set the rate
 _MAX_BACKOFF_SECONDS = 10.0
 _RETRY_SECONDS = 3600.0  # as long as the API server would have kept it
 _FINAL = (400, 404, 413, 422)
@@ -113,8 +114,11 @@ class Events(Controller):
         async with self._writing:
             if not (self._fresh or self._failed):
                 return None
-            is_done = await self._write((self._fresh or self._failed).popleft())
-        return _PAUSE_SECONDS if is_done or self._fresh else Retry(_MAX_BACKOFF_SECONDS)
+            events = [self._fresh.popleft() for _ in range(min(len(self._fresh), _CONCURRENT_WRITES))]
+            events = events or [self._failed.popleft()]
+            pause = asyncio.sleep(len(events) / _MOST_PER_SECOND, result=False)
+            is_done = any(await asyncio.gather(pause, *map(self._write, events)))
+        return 0 if is_done or self._fresh else Retry(_MAX_BACKOFF_SECONDS)
 
     async def stop(self) -> None:
         async with self._writing:

@@ -48,3 +48,20 @@ async def test_a_step_that_waited_for_the_last_writes_finds_nothing_left():
         emit(events, namespace)
     await asyncio.gather(events.stop(), events.reconcile())
     assert len(api.items("events")) == 2
+
+
+@pytest.mark.parametrize("round_trip", [0, 0.03])
+@in_virtual_time
+async def test_a_burst_is_written_at_100_a_second_whether_the_api_server_is_quick_or_busy(round_trip):
+    api = FakeApi()
+    request = api.request
+
+    async def delayed(*arguments, **keys):
+        await asyncio.sleep(round_trip)
+        return await request(*arguments, **keys)
+
+    api.request = delayed
+    async with managed(events := Events(api, Metrics(), CLOCK)):
+        for number in range(500):
+            emit(events, f"team-{number}")
+        assert 4.9 <= await seconds_until(lambda: len(api.items("events")) == 500) <= 5.2
