@@ -105,7 +105,7 @@ class Run:
         findings += check_caps(self._history, self._seen)
         traffic = [each.traffic for each in self._replicas]
         findings += check_ceilings(self._history, traffic, self._seen)
-        findings += check_replacements(self._history, self._seen)
+        findings += check_replacements(self._history, traffic, self._seen)
         findings += check_evictions(self._history, traffic, self._seen)
         findings += check_placeholders(self._history, self._seen) + self._webhook.findings
         self._seen["labels and annotations put on nodes"] = self._history.marks_made

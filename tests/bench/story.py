@@ -80,9 +80,12 @@ class Story:
         self.traffic.bind_calls.append(BindCall(name, node, self.now))
         self.wait(0.01)
 
+    def name_predecessor(self, name, predecessor):
+        self._pods[name]["metadata"]["annotations"][REPLACES_KEY] = predecessor
+
     def replace(self, predecessor, name, node, **keywords):
         self.create(name, **keywords)
-        self._pods[name]["metadata"]["annotations"][REPLACES_KEY] = predecessor
+        self.name_predecessor(name, predecessor)
         self.bind(name, node)
 
     def land(self, name, node):
@@ -141,7 +144,7 @@ class Story:
         return _pods_named(check_ceilings(self.history, [self.traffic], Counter()))
 
     def grown(self):
-        return _pods_named(check_replacements(self.history, Counter()))
+        return _pods_named(check_replacements(self.history, [self.traffic], Counter()))
 
     def stranded(self):
         return _pods_named(check_waiting(self.history, self.traffic.polls[-1].readings, self.now))

@@ -221,6 +221,19 @@ def test_a_surge_s_own_predecessor_does_not_let_its_revision_grow():
     assert story.grown() == ["more"]
 
 
+@pytest.mark.parametrize(("is_overtaken", "grown"), [(True, []), (False, ["new"])])
+def test_a_place_goes_to_the_first_bind_call_and_not_to_the_first_binding(story, is_overtaken, grown):
+    story.place("old", "a1")
+    story.remove("old")
+    story.create("new")
+    if is_overtaken:
+        story.call_bind("new", "a1")
+    story.place("extra", "a1")
+    story.name_predecessor("new", "old")
+    story.bind("new", "a1")
+    assert story.grown() == grown
+
+
 @pytest.mark.parametrize(("name", "grown"), [("s2", []), ("s3", ["s3"])])
 def test_a_stateful_set_s_pod_replaces_only_its_namesake_though_the_set_was_never_full(story, name, grown):
     app = f"{rules.STATEFUL_SET_PREFIX}1"

@@ -1,23 +1,36 @@
 """Replacements, which may go over a ceiling, never let a workload grow."""
 
+import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from bench.chaos.checker.history import History, Pod
 from bench.chaos.checker.rules import STATEFUL_SET_PREFIX, Finding
+from bench.chaos.checker.traffic import Traffic
 
 
-def check_replacements(history: History, seen: Counter[str]) -> list[Finding]:
+def check_replacements(history: History, replicas: Sequence[Traffic], seen: Counter[str]) -> list[Finding]:
     """A pod that names a predecessor is held to this. Any other is held to its ceiling."""
     findings = []
     running: defaultdict[str, list[Pod]] = defaultdict(list)
     most: Counter[str] = Counter()  # pods that each app has had at once, not counting a surge
+    asked_at: dict[tuple[str, str], float] = {}
+    for call in sorted(
+        (call for each in replicas for call in each.bind_calls), key=lambda call: call.asked_at
+    ):
+        asked_at.setdefault((call.uid, call.node), call.asked_at)
     for pod in history.binds:
         others = running[pod.app] = [each for each in running[pod.app] if each.leaving > pod.bound]
         if pod.replaces:
             seen["replacements"] += 1
             # A pod that waited beside the predecessor, and was placed after it left, did not take its place.
-            left = pod.replaces.leaving
-            late = sum(not each.replaces and each.created < left < each.bound for each in others)
+            # Nor did one whose Binding overtook this pod's, since the place is taken at the bind call.
+            left, asked = pod.replaces.leaving, asked_at.get((pod.uid, pod.node), math.inf)
+            late = sum(
+                each.created < left < each.bound or asked < each.bound_seen_at
+                for each in others
+                if not each.replaces
+            )
             if why := _why_no_replacement(pod, pod.replaces, others, most[pod.app] + late):
                 findings.append(Finding("replacement", f"{pod.name} replaced {pod.replaces.name}, {why}"))
         running[pod.app].append(pod)
