@@ -12,7 +12,7 @@ from typing import NamedTuple
 from bench.chaos.checker.fit import Fit, evaluate
 from bench.chaos.checker.history import History, Node, Pod
 from bench.chaos.checker.rules import Finding
-from bench.chaos.checker.traffic import BindCall, Reading, Traffic
+from bench.chaos.checker.traffic import BindCall, Reading, Traffic, bind_calls_by_uid_and_node
 
 _NEAR = 0.03
 _TALLIES = {
@@ -34,10 +34,7 @@ class _Decision(NamedTuple):
 
 def check_ceilings(history: History, replicas: Sequence[Traffic], seen: Counter[str]) -> list[Finding]:
     findings = []
-    calls: defaultdict[tuple[str, str], list[tuple[Traffic, BindCall]]] = defaultdict(list)
-    for traffic in replicas:
-        for call in traffic.bind_calls:
-            calls[call.uid, call.node].append((traffic, call))
+    calls = bind_calls_by_uid_and_node(replicas)
     by_node: defaultdict[str, list[_Decision]] = defaultdict(list)
     for pod in filter(history.was_checked, history.binds):
         if its_calls := [each for each in calls[pod.uid, pod.node] if each[1].asked_at <= pod.bound_seen_at]:

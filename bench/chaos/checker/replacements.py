@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from bench.chaos.checker.history import History, Pod
 from bench.chaos.checker.rules import STATEFUL_SET_PREFIX, Finding
-from bench.chaos.checker.traffic import Traffic
+from bench.chaos.checker.traffic import Traffic, bind_calls_by_uid_and_node
 
 
 def check_replacements(history: History, replicas: Sequence[Traffic], seen: Counter[str]) -> list[Finding]:
@@ -14,18 +14,15 @@ def check_replacements(history: History, replicas: Sequence[Traffic], seen: Coun
     findings = []
     running: defaultdict[str, list[Pod]] = defaultdict(list)
     most: Counter[str] = Counter()  # pods that each app has had at once, not counting a surge
-    asked_at: dict[tuple[str, str], float] = {}
-    for call in sorted(
-        (call for each in replicas for call in each.bind_calls), key=lambda call: call.asked_at
-    ):
-        asked_at.setdefault((call.uid, call.node), call.asked_at)
+    calls = bind_calls_by_uid_and_node(replicas)
     for pod in history.binds:
         others = running[pod.app] = [each for each in running[pod.app] if each.leaving > pod.bound]
         if pod.replaces:
             seen["replacements"] += 1
             # A pod that waited beside the predecessor, and was placed after it left, did not take its place.
             # Nor did one whose Binding overtook this pod's, since the place is taken at the bind call.
-            left, asked = pod.replaces.leaving, asked_at.get((pod.uid, pod.node), math.inf)
+            left = pod.replaces.leaving
+            asked = min((call.asked_at for _, call in calls[pod.uid, pod.node]), default=math.inf)
             late = sum(
                 each.created < left < each.bound or asked < each.bound_seen_at
                 for each in others

@@ -2,6 +2,8 @@
 
 import math
 from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -64,6 +66,16 @@ class Traffic:
                     return held
             next_asked_at = poll.asked_at
         return [*held, NO_READING]
+
+
+def bind_calls_by_uid_and_node(
+    replicas: Sequence[Traffic],
+) -> defaultdict[tuple[str, str], list[tuple[Traffic, BindCall]]]:
+    calls = defaultdict(list)
+    for traffic in replicas:
+        for call in traffic.bind_calls:
+            calls[call.uid, call.node].append((traffic, call))
+    return calls
 
 
 def read_usage(body: bytes) -> dict[str, Reading]:
